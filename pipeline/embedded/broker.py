@@ -1,0 +1,156 @@
+"""One Kafka node, as a child of this process."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from pipeline.embedded.class_path import kafka_class_path
+from pipeline.embedded.extra import java_executable, require_dev_extra
+from pipeline.embedded.folder import DataFolder
+from pipeline.embedded.listeners import LOOPBACK, check_listeners, free_port
+from pipeline.embedded.process import SupervisedProcess
+from pipeline.embedded.properties import new_cluster_id, server_properties
+from pipeline.errors import SetupError
+
+# Tuned for a quick start and a small footprint. Benchmarks should drop the first.
+DEFAULT_JVM_OPTIONS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m")
+
+FIXED_JVM_OPTIONS = (
+    "--enable-native-access=ALL-UNNAMED",
+    "-XX:+ExitOnOutOfMemoryError",
+    "-Djava.awt.headless=true",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-Dorg.slf4j.simpleLogger.showDateTime=true",
+    "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSSZ",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+)
+
+# Logged once every listener serves. Unlike a request, this needs no credentials for TLS or SASL.
+READY_LINE = "Kafka Server started"
+START_TIMEOUT_SECONDS = 120
+POLL_SECONDS = 0.05
+
+
+class Broker:
+    """Kafka on loopback, with its data in `data_dir`. It stops when this process ends, however that happens.
+
+    `properties` override the single-node defaults. For more listeners, fix `controller_port` and list it in
+    `listeners` as `CONTROLLER`. For a cluster, give the nodes one `cluster_id`, their own `node.id` and the
+    same `controller.quorum.voters`, then `launch()` them all before waiting for any.
+    """
+
+    def __init__(
+        self,
+        data_dir: Path,
+        port: int = 9092,
+        *,
+        properties: Mapping[str, str] | None = None,
+        jvm_options: Sequence[str] = DEFAULT_JVM_OPTIONS,
+        controller_port: int | None = None,
+        cluster_id: str | None = None,
+        maven_mirror: str | None = None,
+    ) -> None:
+        self.port = port
+        self.address = f"{LOOPBACK}:{port}"
+        self._folder = DataFolder(data_dir.expanduser().absolute())
+        self.log_file = self._folder.log_file
+        self._overrides = dict(properties or {})
+        self._jvm_options = tuple(jvm_options)
+        self._controller_port = controller_port
+        self._cluster_id = cluster_id or new_cluster_id()
+        self._maven_mirror = maven_mirror
+        self._jvm: SupervisedProcess | None = None
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.stop()
+
+    @property
+    def pid(self) -> int:
+        """The JVM's process id."""
+        return self._launched_jvm().pid
+
+    @property
+    def is_running(self) -> bool:
+        return self._jvm is not None and self._jvm.wait(0) is None
+
+    def start(self) -> None:
+        """Returns once the broker serves clients."""
+        self.launch()
+        self.wait_until_ready()
+
+    def launch(self) -> None:
+        """Starts the JVM, unless it is running, and does not wait for it."""
+        if self.is_running:
+            return
+        self.stop()
+        require_dev_extra()
+        with ExitStack() as cleanup:
+            cleanup.enter_context(self._folder.claim())
+            controller_port = self._controller_port or free_port()
+            properties = server_properties(
+                self._folder.topics_dir, self.port, controller_port, self._overrides
+            )
+            check_listeners(properties["listeners"])
+            self._folder.prepare(properties)
+            class_path = kafka_class_path(self._maven_mirror)
+            if not self._folder.is_formatted:
+                self._format(class_path)
+            self._jvm = self._run_java(class_path, "kafka.Kafka", str(self._folder.properties_file))
+            cleanup.callback(self._jvm.stop)
+            self._cleanup = cleanup.pop_all()
+
+    def wait_until_ready(self) -> None:
+        jvm = self._launched_jvm()
+        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        try:
+            while READY_LINE not in self._folder.read_log():
+                if (status := jvm.wait(POLL_SECONDS)) is not None:
+                    raise self._failure(f"exited with status {status} as it started")
+                if time.monotonic() > deadline:
+                    raise self._failure(f"was not ready after {START_TIMEOUT_SECONDS} seconds")
+        except BaseException:
+            self.stop()
+            raise
+
+    def wait(self, timeout_seconds: float | None = None) -> int | None:
+        """Waits for the JVM to exit and returns its status, or None if it still runs after the timeout."""
+        return self._launched_jvm().wait(timeout_seconds)
+
+    def stop(self) -> None:
+        """Shuts the broker down, if it is running, and frees its port and folder."""
+        self._jvm = None
+        self._cleanup.close()
+
+    def _launched_jvm(self) -> SupervisedProcess:
+        if self._jvm is None:
+            raise RuntimeError("The broker is not started.")
+        return self._jvm
+
+    def _format(self, class_path: str) -> None:
+        options = (f"--cluster-id={self._cluster_id}", f"--config={self._folder.properties_file}")
+        tool = self._run_java(class_path, "kafka.tools.StorageTool", "format", *options)
+        try:
+            if tool.wait(START_TIMEOUT_SECONDS) != 0:
+                raise self._failure("could not format its data folder")
+        finally:
+            tool.stop()
+
+    def _run_java(self, class_path: str, *arguments: str) -> SupervisedProcess:
+        java = [str(java_executable()), *FIXED_JVM_OPTIONS, *self._jvm_options, "-cp", class_path]
+        return SupervisedProcess(
+            [*java, *arguments], log_file=self.log_file, lock_file=self._folder.jvm_lock_file
+        )
+
+    def _failure(self, what: str) -> SetupError:
+        return SetupError(
+            f"The embedded Kafka {what}. Its log, {self.log_file}, ends:\n{self._folder.log_excerpt()}\n"
+            f"If its data is damaged and you can spare it, delete {self._folder.path} to start afresh."
+        )

@@ -1,0 +1,82 @@
+"""Fetches jars from a Maven repository. No jar is used unless it matches its committed SHA-256 sum."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+import requests
+from filelock import FileLock
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from urllib3.util import Retry
+
+from pipeline.embedded.extra import default_repository
+from pipeline.embedded.jars import Jar
+from pipeline.errors import SetupError
+from pipeline.redaction import redact_url
+
+PARALLEL_DOWNLOADS = 4
+SILENCE_TIMEOUT_SECONDS = 30
+RETRY = Retry(total=3, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503, 504))
+CURE = "Check the network and try again, or set PIPELINE_MAVEN_MIRROR to a Maven repository that you trust."
+
+
+def download_jars(jars: Sequence[Jar], folder: Path, mirror: str | None = None) -> None:
+    """Makes `folder` hold an intact copy of every jar. Any number of processes may call this at once."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "download.lock"):
+            # Checked under the lock, since another process may just have done the work.
+            if missing := [jar for jar in jars if not jar.is_intact_in(folder)]:
+                _download_with_progress(missing, folder, mirror or default_repository())
+    except OSError as error:
+        raise SetupError(
+            f"Kafka's jars cannot be kept in {folder}: {error}. "
+            "Make that folder writable, with 50 MB free, or set XDG_CACHE_HOME to another."
+        ) from error
+
+
+def _download_with_progress(jars: Sequence[Jar], folder: Path, repository: str) -> None:
+    console = Console(stderr=True)
+    console.print(f"Downloading Apache Kafka, once, into {folder}", markup=False, soft_wrap=True)
+    progress = Progress(BarColumn(), MofNCompleteColumn(), "jars", TimeElapsedColumn(), console=console)
+    pool = ThreadPoolExecutor(PARALLEL_DOWNLOADS)
+    try:
+        with progress:
+            downloads = [pool.submit(_download, jar, folder, repository) for jar in jars]
+            for download in progress.track(as_completed(downloads), total=len(downloads)):
+                download.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _download(jar: Jar, folder: Path, repository: str) -> None:
+    url = f"{repository.rstrip('/')}/{jar.repository_path}"
+    content = _read(url)
+    sha256 = hashlib.sha256(content).hexdigest()
+    if sha256 != jar.sha256:
+        raise SetupError(
+            f"{redact_url(url)} is not the jar that was pinned, and was discarded: "
+            f"expected SHA-256 {jar.sha256}, received {sha256}. {CURE}"
+        )
+    # A running JVM may have the old file open, and readers take no lock, so it is replaced whole.
+    partial = folder / f"{jar.file_name}.partial"
+    partial.write_bytes(content)
+    partial.replace(folder / jar.file_name)
+
+
+def _read(url: str) -> bytes:
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=RETRY))
+        try:
+            response = session.get(url, timeout=SILENCE_TIMEOUT_SECONDS)
+        except requests.RequestException as error:
+            # The error's own text can quote the URL with its password.
+            reason = type(error).__name__
+        else:
+            if response.ok:
+                return response.content
+            reason = f"HTTP {response.status_code}"
+    raise SetupError(f"Could not download {redact_url(url)} ({reason}). {CURE}")
