@@ -1,0 +1,173 @@
+"""Requests to the processor. Any of them may be refused."""
+
+from typing import Literal
+
+from pipeline_state.records.base import Record
+from pipeline_state.records.options import (
+    BackoffPolicy,
+    BatchPolicy,
+    BlobReference,
+    CustomValue,
+    RetentionPolicy,
+    UniqueWhile,
+)
+
+
+class Origin(Record, frozen=True):
+    """Where and when the broker appended a command, and the trace context in its headers."""
+
+    topic: str
+    partition: int
+    offset: int
+    at: int
+    traceparent: str | None = None
+    tracestate: str | None = None
+
+
+class ReplyTo(Record, frozen=True, forbid_unknown_fields=True):
+    topic: str
+    partition: int = 0
+
+
+class Enqueue(Record, frozen=True, kw_only=True):
+    """Asks for one job. An unset option is decided by policy."""
+
+    id: str | None = None
+    payload: bytes | None = None
+    send_id: int | None = None  # tells a resend of an id from its first send
+    type: str
+    queue: str | None = None
+    encoding: str | None = None
+    priority: int | None = None
+    max_attempts: int | None = None
+    backoff: BackoffPolicy | None = None
+    retention: RetentionPolicy | None = None
+    delay_ms: int | None = None
+    ready_at: int | None = None
+    expires_in_ms: int | None = None
+    expires_at: int | None = None
+    timeout_ms: int | None = None
+    key: str | None = None
+    hold_key: bool | None = None
+    unique_key: str | None = None
+    unique_while: UniqueWhile | None = None
+    idempotency_key: str | None = None
+    batch: BatchPolicy | None = None
+    custom: dict[str, CustomValue] | None = None
+    blob: BlobReference | None = None
+    reply_to: ReplyTo | None = None
+    producer: str | None = None
+    parent_id: str | None = None
+
+
+class EnqueueMany(Record, frozen=True):
+    """Asks for several jobs. If `atomic`, they share one queue, and all are stored or none."""
+
+    jobs: list[Enqueue]
+    atomic: bool = False
+
+
+class Request(Record, frozen=True):
+    """A handle's question. It follows its job on `enqueue`, so it cannot arrive first.
+
+    `result` is answered at once and again when the job ends. `queue` asks about no job: its answer
+    reflects every earlier enqueue.
+    """
+
+    request_id: str
+    ask: Literal["answer", "status", "result", "cancel", "queue"]
+    queue: str
+    reply_to: ReplyTo
+    job_id: str | None = None
+    send_id: int | None = None
+
+
+class Failure(Record, frozen=True):
+    """What a handler raised."""
+
+    type: str
+    message: str = ""
+    trace: str = ""
+
+
+OutcomeKind = Literal[
+    "completed", "failed", "failed_permanently", "snoozed", "cancelled", "unknown_type", "handed_back"
+]
+
+
+class Outcome(Record, frozen=True):
+    """How the run under one token ended. Times are the worker's, and decide nothing."""
+
+    token: int
+    outcome: OutcomeKind
+    started_at: int | None = None  # unset if the handler never started
+    finished_at: int | None = None
+    result: bytes | None = None  # JSON
+    error: Failure | None = None
+    delay_ms: int | None = None  # for a snooze, or in place of a failure's backoff
+    ready_at: int | None = None  # the same, as an instant
+    reason: str | None = None  # why it was cancelled or snoozed, or a warning about the result
+    still_running: bool = False  # the handler would not stop; a later `handed_back` drops the token
+
+
+class Running(Record, frozen=True):
+    """News of a run that has not ended: that it started, or how far it is."""
+
+    token: int
+    started_at: int
+    done: int | None = None
+    total: int | None = None
+
+
+class TokenRange(Record, frozen=True):
+    first: int
+    last: int
+
+
+class Report(Record, frozen=True, kw_only=True):
+    """A worker's whole position in one queue. Figures are absolute, so a lost report costs nothing."""
+
+    worker: str
+    queue: str
+    number: int  # rises with every report
+    floor: int = 0  # the worker will start no offer that answers a lower number
+    lease_ms: int = 30_000
+    partitions: dict[str, list[int]] = {}  # by bucket: the ready partitions that it reads
+    notices_partition: int | None = None
+    free_slots: int = 0
+    prefetch: int = 0  # jobs wanted beyond the free slots
+    prefetch_bytes: int = 0
+    held: list[TokenRange] = []  # tokens waiting or running there, in rising order
+    stopping: list[int] = []  # held tokens that it has been told to stop
+    running: list[Running] = []
+    outcomes: list[Outcome] = []
+    types: dict[str, bool] | None = None  # the types that it knows, and whether each has a rollback
+    noticed_lease_ms: int | None = None  # the lease in the last notice that it read
+    leaving: bool = False  # its last report: every token that it does not list is released
+
+
+class Tick(Record, frozen=True):
+    """A shard's note to itself. Reading it back gives the broker's time, and proves that no report waits."""
+
+    tick_id: str
+
+
+class Control(Record, frozen=True):
+    """An operator's request to one shard. It lapses `ttl_ms` after the broker appended it."""
+
+    request_id: str
+    operation: str
+    arguments: str = "{}"  # JSON
+    ttl_ms: int = 10_000
+    answer_partition: int = 0
+    actor: str | None = None
+    reason: str | None = None
+
+
+class WakeUp(Record, frozen=True):
+    """A job's one hop through a delay topic."""
+
+    queue: str
+    job_id: str
+    sequence: int  # the job's, so that a wake-up for a job that has moved on is ignored
+    wake_at: int

@@ -1,0 +1,43 @@
+"""What the processor decided. A fact holds every decision, so applying it needs no rules."""
+
+from pipeline_state.records.base import Record
+from pipeline_state.records.jobs import Cause, JobError, JobState
+from pipeline_state.records.options import CustomValue, Options
+from pipeline_state.records.rejections import Rejection
+
+
+class Fact(Record, frozen=True):
+    """One record on `history`. `lifecycle` lists the names; each sets only the fields that it needs."""
+
+    fact: str
+    at: int
+    job_id: str | None = None
+    queue: str | None = None
+    type: str | None = None
+    sequence: int | None = None  # the job's own, from 1; unset if the fact changes no job
+    state: JobState | None = None  # the job's, after this fact
+    priority: int | None = None
+    arrival: int | None = None
+    enqueued_at: int | None = None
+    ready_at: int | None = None
+    send_id: int | None = None
+    payload: bytes | None = None
+    encoding: str | None = None
+    key: str | None = None
+    custom: dict[str, CustomValue] | None = None
+    options: Options | None = None
+    attempts: int | None = None  # the totals after this fact, if it changed them
+    losses: int | None = None
+    worker: str | None = None
+    started_at: int | None = None
+    finished_at: int | None = None
+    result: bytes | None = None
+    error: JobError | None = None
+    cause: Cause | None = None  # why it is dead, or will be after its rollback
+    retain_until: int | None = None
+    related_id: str | None = None  # the id that was dropped as a duplicate, or folded in
+    rejection: Rejection | None = None
+    actor: str | None = None  # who asked, as they declared it
+    reason: str | None = None
+    detail: str | None = None  # JSON: the policies that were adopted
+    redacted: bool = False  # payload, result and error texts were left out, by policy

@@ -1,0 +1,83 @@
+"""A job, and what remains of it afterwards."""
+
+from typing import Literal
+
+from pipeline_state.records.base import Record, Stored
+from pipeline_state.records.options import NO_OPTIONS, CustomValue, Options
+from pipeline_state.records.rejections import Rejection
+
+JobState = Literal["scheduled", "ready", "running", "retrying", "completed", "dead", "cancelled"]
+Cause = Literal["attempts_exhausted", "failed_permanently", "worker_lost", "expired"]
+
+
+class JobError(Record, frozen=True):
+    """One failed attempt, lost worker or failed rollback."""
+
+    type: str
+    message: str = ""
+    trace: str = ""
+    worker: str | None = None
+    started_at: int | None = None
+    finished_at: int | None = None
+
+
+class Job(Stored, frozen=True, tag=0):
+    queue: str
+    id: str
+    type: str
+    state: JobState
+    sequence: int  # how many facts have changed it
+    priority: int
+    arrival: int  # its age among the shard's jobs: lower is older
+    enqueued_at: int
+    ready_at: int
+    send_id: int | None = None
+    encoding: str | None = None
+    payload: bytes | None = None
+    key: str | None = None
+    custom: dict[str, CustomValue] | None = None
+    options: Options = NO_OPTIONS
+    attempts: int = 0
+    snoozes: int = 0
+    losses: int = 0
+    errors: tuple[JobError, ...] = ()
+    worker: str | None = None
+    started_at: int | None = None  # of its latest run
+    finished_at: int | None = None
+    result: bytes | None = None
+    cause: Cause | None = None
+    reason: str | None = None
+    retain_until: int | None = None
+    unknown_since: int | None = None  # since when workers have not known its type
+    cancel_requested: bool = False
+    ending: Literal["dead", "cancelled"] | None = None  # what it becomes after its rollback
+    losses_before_rollback: int = 0
+
+    # The rest is delivery state. No fact sets it, so replay leaves it at its defaults.
+    payload_apart: bool = False  # the payload is a record of its own
+    in_delay_topic: bool = False
+    turn: int | None = None  # its place in its key's line
+    blocked: bool = False  # it is in that line, and not first
+
+
+class Receipt(Stored, frozen=True, tag=1):
+    """Answers for an id that has no job: it ended, was rejected, or joined another job."""
+
+    queue: str
+    id: str
+    until: int
+    type: str | None = None
+    state: JobState | None = None
+    send_id: int | None = None
+    priority: int | None = None
+    attempts: int = 0
+    enqueued_at: int | None = None
+    started_at: int | None = None
+    finished_at: int | None = None
+    result: bytes | None = None
+    errors: tuple[JobError, ...] = ()  # only the last
+    cause: Cause | None = None
+    reason: str | None = None
+    joined_id: str | None = None
+    folded: bool = False
+    rejection: Rejection | None = None
