@@ -21,7 +21,7 @@ class JobError(Record, frozen=True):
     finished_at: int | None = None
 
 
-class Job(Stored, frozen=True, tag=0):
+class Job(Stored, frozen=True, tag_field="record", tag=0):
     queue: str
     id: str
     type: str
@@ -60,7 +60,7 @@ class Job(Stored, frozen=True, tag=0):
     blocked: bool = False  # it is in that line, and not first
 
 
-class Receipt(Stored, frozen=True, tag=1):
+class Receipt(Stored, frozen=True, tag_field="record", tag=1):
     """Answers for an id that has no job: it ended, was rejected, or joined another job."""
 
     queue: str
