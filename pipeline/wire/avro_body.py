@@ -1,0 +1,21 @@
+"""Writes a record under our own schema, behind whatever header frames it."""
+
+from pipeline.wire.fast.writers import WRITE_ERRORS, Writer, writer_for
+from pipeline.wire.misfits import find_misfit
+from pipeline.wire.shapes import shape_of
+from pipeline_state.records.base import Record
+
+_writers: dict[type[Record], Writer] = {}
+
+
+def write_body(record: Record, header: bytes = b"") -> bytes:
+    """Raises `ValueError`, naming the field, if a value does not fit."""
+    write = _writers.get(type(record))
+    if write is None:
+        write = _writers[type(record)] = writer_for(shape_of(type(record)))
+    parts = [header]
+    try:
+        write(record, parts)
+        return b"".join(parts)
+    except WRITE_ERRORS as error:
+        raise ValueError(find_misfit(record) or f"{type(record).__name__} does not fit: {error}") from None

@@ -1,0 +1,130 @@
+"""Compiles a function that appends a record's Avro body to a list of byte strings."""
+
+from collections.abc import Callable
+from functools import cache
+from struct import Struct
+from struct import error as PackingError  # noqa: N812
+
+from pipeline.wire.fast.source import FunctionSource
+from pipeline.wire.limits import MAX_ITEMS
+from pipeline.wire.shapes import (
+    INTEGER_BITS,
+    AnyScalar,
+    Array,
+    Choice,
+    Map,
+    Nullable,
+    RecordShape,
+    Scalar,
+    Shape,
+)
+from pipeline.wire.varints import write_integer
+from pipeline_state.records.base import Record
+
+Writer = Callable[[Record, list[bytes]], None]
+
+# What a writer, or joining its parts, raises for a value that does not fit.
+WRITE_ERRORS = (ValueError, TypeError, AttributeError, KeyError, OverflowError, PackingError)
+
+_NULL, _NOT_NULL = b"\x00", b"\x02"
+
+
+@cache
+def writer_for(shape: RecordShape) -> Writer:
+    source = FunctionSource(f"write_{shape.record_type.__name__}", "record, parts", _constants())
+    for name, field in shape.fields.items():
+        source.add(f"value = record.{name}")
+        _write(source, field, "value")
+    writer: Writer = source.compile()
+    return writer
+
+
+@cache
+def _constants() -> dict[str, object]:
+    # Looking up two bytes at a time is several times as fast as a loop over the bits.
+    continued = [bytes((low, high)) for high in range(0x80, 0x100) for low in range(0x80, 0x100)]
+    final = [bytes((low,)) for low in range(0x80)]
+    final += [bytes((low, high)) for high in range(1, 0x80) for low in range(0x80, 0x100)]
+    return {
+        "CONTINUED": continued,  # by 14 bits that more bits follow
+        "FINAL": final,  # by the last 14 bits
+        "SMALL": final[::2],  # by a number under 8192
+        "write_integer": write_integer,
+        "pack_double": Struct("<d").pack,
+    }
+
+
+def _write(source: FunctionSource, shape: Shape, value: str) -> None:
+    match shape:
+        case Nullable(inner):
+            source.add(f"if {value} is None: parts.append({_NULL!r})")
+            with source.block("else:"):
+                source.add(f"parts.append({_NOT_NULL!r})")
+                _write(source, inner, value)
+        case Scalar("string"):
+            source.add(f"{value} = {value}.encode()")
+            _write(source, Scalar("bytes"), value)
+        case Scalar("bytes"):
+            source.add(f"size = len({value})")
+            source.add("parts.append(SMALL[size] if size < 8192 else write_integer(size))")
+            source.add(f"parts.append({value})")
+        case Scalar("boolean"):
+            source.add(
+                rf"if {value} is False: parts.append(b'\x00')",
+                rf"elif {value} is True: parts.append(b'\x01')",
+                "else: raise TypeError",
+            )
+        case Scalar("double"):
+            source.add(f"parts.append(pack_double({value}))")
+        case Scalar(avro_type):
+            _write_integer(source, value, INTEGER_BITS[avro_type])
+        case Choice(values):
+            written = {choice: write_integer(len(choice.encode())) + choice.encode() for choice in values}
+            source.add(f"parts.append({source.constant(written)}[{value}])")
+        case AnyScalar():
+            _write_any_scalar(source, value)
+        case Array() | Map():
+            _write_collection(source, shape, value)
+        case RecordShape():
+            source.add(f"{source.constant(writer_for(shape))}({value}, parts)")
+
+
+def _write_integer(source: FunctionSource, value: str, bits: int) -> None:
+    source.add(f"if 0 <= {value} < 8192: parts.append(SMALL[{value}])")
+    with source.block(f"elif 0 <= {value} < {2**27}:"):
+        source.add(f"parts.append(CONTINUED[{value} << 1 & 16383])", f"parts.append(FINAL[{value} >> 13])")
+    if bits == 64:
+        with source.block(f"elif 0 <= {value} < {2**41}:"):  # every instant until 2039
+            source.add(
+                f"parts.append(CONTINUED[({value} & 8191) << 1])",
+                f"{value} >>= 13",
+                f"parts.append(CONTINUED[{value} & 16383])",
+                f"parts.append(FINAL[{value} >> 14])",
+            )
+    source.add(f"else: parts.append(write_integer({value}, {bits}))")
+
+
+def _write_any_scalar(source: FunctionSource, value: str) -> None:
+    python_types = {"boolean": "bool", "long": "int", "double": "float", "string": "str"}
+    for index, branch in enumerate(AnyScalar.branches):
+        with source.block(f"{'elif' if index else 'if'} isinstance({value}, {python_types[branch]}):"):
+            source.add(f"parts.append({write_integer(index)!r})")
+            _write(source, Scalar(branch), value)
+    source.add("else: raise TypeError")
+
+
+def _write_collection(source: FunctionSource, shape: Array | Map, value: str) -> None:
+    key, item = source.variable("key"), source.variable("item")
+    containers = source.constant((list, tuple) if isinstance(shape, Array) else dict)
+    source.add(f"if not isinstance({value}, {containers}): raise TypeError")
+    with source.block(f"if {value}:"):
+        source.add(f"size = len({value})", f"if size > {MAX_ITEMS}: raise ValueError")
+        source.add("parts.append(SMALL[size] if size < 8192 else write_integer(size))")
+        if isinstance(shape, Array):
+            with source.block(f"for {item} in {value}:"):
+                _write(source, shape.items, item)
+        else:
+            with source.block(f"for {key}, {item} in {value}.items():"):
+                _write(source, Scalar("string"), key)
+                _write(source, shape.values, item)
+    source.add(r"parts.append(b'\x00')")

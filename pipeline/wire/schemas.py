@@ -1,0 +1,126 @@
+"""The Avro contracts in `schemas/`, each loaded at its first use.
+
+The files define every record once, and may name a record that another file defines. What this module
+returns is always self-contained.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from pipeline_state.records.base import Record
+from pipeline_state.records.commands import Control, Enqueue, EnqueueMany, Report, Request, Tick, WakeUp
+from pipeline_state.records.facts import Fact
+from pipeline_state.records.messages import Answer, JobView, Notice, Offer, RejectedRecord, Reply
+
+RECORD_TYPES: tuple[type[Record], ...] = (
+    Enqueue,
+    EnqueueMany,
+    Request,
+    Report,
+    Tick,
+    Control,
+    WakeUp,
+    Fact,
+    Offer,
+    Notice,
+    Reply,
+    Answer,
+    RejectedRecord,
+    JobView,
+)
+AVRO_NAMESPACE = "pipeline"
+
+Schema = Any  # as JSON: the name of a type, a list for a union, or an object
+
+
+def schema_text(record_type: type[Record]) -> str:
+    """The record's self-contained schema, with its documentation."""
+    return json.dumps(schema_of(record_type))
+
+
+def schema_of(record_type: type[Record]) -> Schema:
+    schema = _self_contained(definition_of(record_type), defined=set())
+    return {"type": "record", "name": schema["name"], "namespace": AVRO_NAMESPACE} | schema
+
+
+def fingerprint(record_type: type[Record]) -> bytes:
+    """The 8 bytes that name the record's schema in Avro's single-object encoding."""
+    if record_type not in _fingerprints:
+        _fingerprints[record_type] = fingerprint_of(canonical_form(schema_of(record_type)))
+    return _fingerprints[record_type]
+
+
+_fingerprints: dict[type[Record], bytes] = {}
+
+
+def published_schemas() -> dict[bytes, str]:
+    """Every schema that this version writes, by fingerprint."""
+    return {fingerprint(record_type): schema_text(record_type) for record_type in RECORD_TYPES}
+
+
+def canonical_form(schema: Schema) -> str:
+    """Only what decides the bytes: no documentation, defaults or logical types."""
+    from fastavro.schema import to_parsing_canonical_form
+
+    return to_parsing_canonical_form(schema)
+
+
+def fingerprint_of(canonical_text: str) -> bytes:
+    from fastavro import schema
+
+    return bytes.fromhex(schema.fingerprint(canonical_text, "CRC-64-AVRO"))
+
+
+def definition_of(record_type: type[Record]) -> Schema:
+    """The record as its file has it, where other records may appear by name."""
+    name = f"{AVRO_NAMESPACE}.{record_type.__name__}"
+    if name not in _definitions():
+        raise TypeError(f"No file in schemas/ defines the record {name}. Add it there.")
+    return _definitions()[name]
+
+
+@cache
+def _definitions() -> dict[str, Schema]:
+    """Every record that the files define, nested ones too, by full name."""
+    from importlib.resources import files
+
+    contracts = (file for file in files("pipeline_schemas").iterdir() if file.name.endswith(".avsc"))
+    return {
+        f"{AVRO_NAMESPACE}.{record['name']}": record
+        for contract in contracts
+        for record in records_in(json.loads(contract.read_bytes()))
+    }
+
+
+def records_in(schema: Schema) -> Iterator[Schema]:
+    match schema:
+        case [*branches]:
+            for branch in branches:
+                yield from records_in(branch)
+        case {"items": inner} | {"values": inner}:
+            yield from records_in(inner)
+        case {"fields": fields}:
+            yield schema
+            yield from records_in([field["type"] for field in fields])
+
+
+def _self_contained(schema: Schema, defined: set[str]) -> Schema:
+    """Avro wants each record defined at its first use, and only named after that."""
+    match schema:
+        case str() if schema in _definitions():
+            return _self_contained(_definitions()[schema], defined)
+        case [*branches]:
+            return [_self_contained(branch, defined) for branch in branches]
+        case {"items": items}:
+            return schema | {"items": _self_contained(items, defined)}
+        case {"values": values}:
+            return schema | {"values": _self_contained(values, defined)}
+        case {"name": name} if name in defined:
+            return f"{AVRO_NAMESPACE}.{name}"
+        case {"name": name, "fields": fields}:
+            defined.add(name)
+            whole_fields = [field | {"type": _self_contained(field["type"], defined)} for field in fields]
+            return schema | {"fields": whole_fields}
+    return schema
