@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pipeline_state.records.commands import ReplyTo
 
 _LONGEST_MESSAGE = 1000
-_LONGEST_NAME = 1024
+_LONGEST_NAME = 16_384  # the most that a policy can allow
 
 
 class Unreadable(Exception):
@@ -35,7 +35,7 @@ def _name(value: object) -> str | None:
 def _reply_to(value: object) -> ReplyTo | None:
     if not isinstance(value, dict):
         return None
-    topic, partition = _name(value.get("topic")), value.get("partition", 0)
+    topic, partition = _name(value.get("topic")), value.get("partition") or 0
     if topic is None or type(partition) is not int or not 0 <= partition < 2**31:
         return None
     return ReplyTo(topic, partition)

@@ -16,6 +16,7 @@ from pipeline_state.records.options import JSON, CustomValue
 from pipeline_state.records.rejections import quoted
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_JSON_VALUES = (Scalar("bytes"), Nullable(Scalar("bytes")))
 
 # Members stay unparsed until their field is known, so a payload keeps its bytes and costs no memory.
 OBJECT = Decoder(dict[str, Raw])
@@ -53,7 +54,7 @@ def read_record(shape: RecordShape, members: dict[str, Raw], path: str) -> Any:
         if field is None:
             if name != "payload_base64" or "payload" not in shape.fields:
                 raise ValueError(_unknown_field(shape, name, path))
-        elif field in (Scalar("bytes"), Nullable(Scalar("bytes"))):
+        elif field in _JSON_VALUES:
             values[name] = bytes(raw)
         elif bytes(raw) != b"null":  # Many serialisers write null for whatever is unset.
             read = _read_priority if name == "priority" else _read

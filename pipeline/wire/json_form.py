@@ -29,7 +29,7 @@ from pipeline_state.records.options import JSON
 
 T = TypeVar("T", bound=Record)
 
-_LONGEST_LEGIBLE_BYTES = 8192
+_LONGEST_LEGIBLE_BYTES = 65_536
 _CURE = "Send one JSON object in each record, or Avro in single-object encoding."
 
 

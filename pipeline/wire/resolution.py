@@ -7,11 +7,12 @@ from typing import Any
 
 from fastavro import parse_schema, schemaless_reader
 
+from pipeline.wire.avro_body import write_body
 from pipeline.wire.errors import Unreadable
-from pipeline.wire.limits import MAX_SCHEMA_CHARACTERS
-from pipeline.wire.misfits import find_misfit
+from pipeline.wire.json_bounds import is_deeper_than
+from pipeline.wire.limits import MAX_JSON_DEPTH, MAX_SCHEMA_CHARACTERS
 from pipeline.wire.scan import Scan
-from pipeline.wire.schemas import Schema, canonical_form, fingerprint_of, schema_of
+from pipeline.wire.schemas import Schema, canonical_form, fingerprint_of, schema_text
 from pipeline.wire.shapes import Array, Map, Nullable, RecordShape, Shape, shape_of
 from pipeline_state.records.base import Record
 
@@ -20,14 +21,15 @@ class WriterSchema:
     """The schema that a record was written with. Raises whatever fastavro does, if the text is no schema."""
 
     def __init__(self, text: str) -> None:
+        if is_deeper_than(MAX_JSON_DEPTH, text.encode()):
+            raise ValueError(f"it is nested more than {MAX_JSON_DEPTH} levels deep")
         schema = json.loads(text.removeprefix("\ufeff"))
         if not isinstance(schema, dict) or schema.get("type") != "record":
             raise ValueError("it does not describe a record")
-        # This drops the logical types, for which fastavro would build dates and decimals of any size.
         canonical_text = canonical_form(schema)
         self.fingerprint = fingerprint_of(canonical_text)
         self._named: dict[str, Schema] = {}
-        self._parsed: Schema = parse_schema(json.loads(canonical_text), self._named)
+        self._parsed: Schema = parse_schema(_without_logical_types(canonical_text), self._named)
         self.record_name: str = schema["name"].rpartition(".")[2]
 
     def read(self, data: bytes, start: int, record_type: type[Record]) -> Any:
@@ -36,7 +38,7 @@ class WriterSchema:
             scan.run()
             body = BytesIO(data)
             body.seek(start)
-            values = schemaless_reader(body, self._parsed, _reader_schema(shape_of(record_type)))
+            values = schemaless_reader(body, self._parsed, plain_schema(shape_of(record_type)))
             record = _build(shape_of(record_type), values)
         except Unreadable:
             raise
@@ -48,8 +50,10 @@ class WriterSchema:
                 + str(error)[:300],
                 scan.legible,
             ) from error
-        if misfit := find_misfit(record):
-            raise Unreadable(misfit, scan.legible)
+        try:
+            write_body(record)  # This checks what Avro cannot: the choices of a `Literal`.
+        except ValueError as error:
+            raise Unreadable(str(error), scan.legible) from None
         return record
 
 
@@ -75,19 +79,27 @@ def _parse(text: str) -> WriterSchema | str:
 
 
 @cache
-def _reader_schema(shape: RecordShape) -> Schema:
-    def without_logical_type(members: dict[str, Any]) -> Schema:
-        return members["type"] if "logicalType" in members else members
+def plain_schema(shape: RecordShape) -> Schema:
+    """Our schema, parsed for fastavro, with instants as the plain integers that the structs hold."""
+    return parse_schema(_without_logical_types(schema_text(shape.record_type)))
 
-    return parse_schema(
-        json.loads(json.dumps(schema_of(shape.record_type)), object_hook=without_logical_type)
-    )
+
+def _without_logical_types(text: str) -> Schema:
+    """With them, fastavro would build dates, and decimals of any size."""
+
+    def plain(members: dict[str, Any]) -> Schema:
+        members.pop("logicalType", None)
+        return members["type"] if members.keys() == {"type"} else members
+
+    return json.loads(text, object_hook=plain)
 
 
 def _build(shape: Shape, value: Any) -> Any:
     """Turns fastavro's dicts into structs."""
+    if value is None:
+        return None
     match shape:
-        case Nullable(inner) if value is not None:
+        case Nullable(inner):
             return _build(inner, value)
         case RecordShape(record_type, fields):
             return record_type(**{name: _build(field, value[name]) for name, field in fields.items()})

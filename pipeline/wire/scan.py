@@ -12,6 +12,7 @@ from pipeline.wire.schemas import Schema
 from pipeline.wire.shapes import INTEGER_BITS
 from pipeline.wire.varints import read_integer
 
+_PRIMITIVES = {"null", "boolean", "int", "long", "float", "double", "bytes", "string"}
 _WIDTHS = {"null": 0, "float": 4, "double": 8}
 _CURE = "Write one whole record, with the schema whose fingerprint it carries."
 _TOO_MUCH = "Send less in one record."
@@ -37,11 +38,11 @@ class Scan:
     def _value(self, schema: Schema, depth: int) -> object:
         self._values_left -= 1
         if self._values_left < 0:
-            self._refuse("brings the record to more values than its size allows", _TOO_MUCH)
+            self._refuse("takes the record past the limit on values", _TOO_MUCH)
         if isinstance(schema, list):
             schema = schema[self._index(len(schema), "union index")]
         if isinstance(schema, str):
-            if schema not in self._named:
+            if schema in _PRIMITIVES:  # first, as in fastavro: a schema may give a record such a name
                 return self._primitive(schema)
             schema = self._named[schema]
         if depth >= MAX_AVRO_DEPTH:

@@ -59,6 +59,7 @@ class RecordShape:
     record_type: type[Record]
     fields: dict[str, Shape]
     required: tuple[str, ...]
+    zero_is_default: frozenset[str]  # the fields whose default is written as one zero byte
 
 
 Shape = Scalar | Choice | AnyScalar | Nullable | Array | Map | RecordShape
@@ -73,11 +74,20 @@ def shape_of(record_type: type[Record]) -> RecordShape:
         raise TypeError(
             f"{name} and its schema differ. Give it the same fields, in order, in schemas/*.avsc."
         )
+    fields = {
+        ours.name: _shape(avro["type"], ours.type) for avro, ours in zip(in_avro, in_python, strict=True)
+    }
+    empty_by_default = [field["name"] for field in in_avro if "default" in field and not field["default"]]
     return RecordShape(
         record_type,
-        {ours.name: _shape(avro["type"], ours.type) for avro, ours in zip(in_avro, in_python, strict=True)},
+        fields,
         required=tuple(field.name for field in in_python if field.required),
+        zero_is_default=frozenset(name for name in empty_by_default if _is_one_byte_when_empty(fields[name])),
     )
+
+
+def _is_one_byte_when_empty(shape: Shape) -> bool:
+    return shape != Scalar("double") and not isinstance(shape, RecordShape)
 
 
 def _shape(schema: Schema, annotation: Any) -> Shape:

@@ -1,7 +1,7 @@
 """Compiles a function that reads a record's Avro body at a position, and returns the position after it.
 
-A reader takes what Avro libraries write in practice. It raises on all else, which includes a few valid
-oddities (an array in several blocks, an index padded with zeros), so a failure here is not yet a verdict.
+A reader takes the encoding that we write. It raises on all else, which includes a few valid choices of other
+libraries (an array in several blocks, or with its size), so a failure here is not yet a verdict.
 A slice past the end of the data does not raise, but leaves the position past the end: check it.
 """
 
@@ -11,6 +11,7 @@ from struct import Struct
 from struct import error as PackingError  # noqa: N812
 from typing import Any
 
+from pipeline.wire.fast.instants import read_instant
 from pipeline.wire.fast.source import FunctionSource
 from pipeline.wire.limits import MAX_ITEMS
 from pipeline.wire.shapes import (
@@ -32,6 +33,7 @@ READ_ERRORS = (ValueError, LookupError, OverflowError, PackingError)
 
 _CONSTANTS = {
     "read_integer": read_integer,
+    "read_instant": read_instant,
     "unpack_double": Struct("<d").unpack_from,
     # By an integer's first byte: its value, or None if more bytes follow.
     "INTEGERS": [read_integer(bytes((byte,)), 0)[0] if byte < 0x80 else None for byte in range(256)],
@@ -43,22 +45,39 @@ _CONSTANTS = {
 @cache
 def reader_for(shape: RecordShape) -> Reader:
     source = FunctionSource(f"read_{shape.record_type.__name__}", "data, position", _CONSTANTS)
-    for name, field in shape.fields.items():
-        _read(source, field, f"field_{name}")
-    arguments = ", ".join(f"{name}=field_{name}" for name in shape.fields)
-    source.add(f"return {source.constant(shape.record_type)}({arguments}), position")
+    for count, (name, field) in enumerate(shape.fields.items(), start=1):
+        if isinstance(field, Nullable):
+            source.add(f"if not data[position]: field_{name} = None; position += 1")
+            with source.block("else:"):
+                source.add("if data[position] != 2: raise ValueError", "position += 1")
+                _read(source, field.inner, f"field_{name}")
+                _return_if_rest_is_unset(source, shape, count)
+        else:
+            _read(source, field, f"field_{name}")
+            if name in shape.required:
+                _return_if_rest_is_unset(source, shape, count)
+    source.add(f"return {_construction(source, shape, len(shape.fields))}, position")
     reader: Reader = source.compile()
     return reader
 
 
+def _return_if_rest_is_unset(source: FunctionSource, shape: RecordShape, count: int) -> None:
+    """Most records end in many unset fields, each a zero byte, and one comparison reads them all."""
+    rest = list(shape.fields)[count:]
+    if len(rest) > 2 and shape.zero_is_default.issuperset(rest):
+        with source.block(f"if not data[position] and data.startswith({bytes(len(rest))!r}, position):"):
+            source.add(f"return {_construction(source, shape, count)}, position + {len(rest)}")
+
+
+def _construction(source: FunctionSource, shape: RecordShape, count: int) -> str:
+    """Builds the record from its first fields: by position if it allows that, which is quicker."""
+    positional = shape.record_type.__match_args__
+    arguments = [f"field_{name}" if name in positional else f"{name}=field_{name}" for name in shape.fields]
+    return f"{source.constant(shape.record_type)}({', '.join(arguments[:count])})"
+
+
 def _read(source: FunctionSource, shape: Shape, target: str) -> None:
     match shape:
-        case Nullable(inner):
-            source.add(f"if not (byte := data[position]): {target} = None; position += 1")
-            with source.block("elif byte == 2:"):
-                source.add("position += 1")
-                _read(source, inner, target)
-            source.add("else: raise ValueError")
         case Scalar("string"):
             _read_sized(source, f"{target} = data[start:position].decode()")
         case Scalar("bytes"):
@@ -70,6 +89,8 @@ def _read(source: FunctionSource, shape: Shape, target: str) -> None:
             source.add(f"{target} = (False, True)[data[position]]", "position += 1")
         case Scalar("double"):
             source.add(f"[{target}] = unpack_double(data, position)", "position += 8")
+        case Scalar(is_instant=True):
+            source.add(f"{target}, position = read_instant(data, position)")
         case Scalar(avro_type):
             source.add(
                 f"if ({target} := INTEGERS[data[position]]) is not None: position += 1",
@@ -85,6 +106,8 @@ def _read(source: FunctionSource, shape: Shape, target: str) -> None:
             _read_collection(source, shape, target)
         case RecordShape():
             source.add(f"{target}, position = {source.constant(reader_for(shape))}(data, position)")
+        case Nullable():
+            raise TypeError("Only a field may be null, and not an item of an array or a map.")
 
 
 def _read_sized(source: FunctionSource, assignment: str) -> None:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import groupby
 from struct import Struct
 from struct import error as PackingError  # noqa: N812
+from typing import cast
 
 from pipeline.wire.fast.source import FunctionSource
 from pipeline.wire.limits import MAX_ITEMS
@@ -32,11 +34,27 @@ _NULL, _NOT_NULL = b"\x00", b"\x02"
 @cache
 def writer_for(shape: RecordShape) -> Writer:
     source = FunctionSource(f"write_{shape.record_type.__name__}", "record, parts", _constants())
-    for name, field in shape.fields.items():
-        source.add(f"value = record.{name}")
-        _write(source, field, "value")
+    for nullable, run in groupby(shape.fields.items(), key=lambda field: isinstance(field[1], Nullable)):
+        if nullable:
+            _write_nullable_fields(source, {name: cast(Nullable, field).inner for name, field in run})
+        else:
+            for name, field in run:
+                source.add(f"value = record.{name}")
+                _write(source, field, "value")
     writer: Writer = source.compile()
     return writer
+
+
+def _write_nullable_fields(source: FunctionSource, fields: dict[str, Shape]) -> None:
+    """Most of these neighbours are null, so nulls are only counted, and go out with the next field that is set."""
+    nulls = [_NULL * count for count in range(len(fields) + 1)]
+    nulls_then_set = source.constant([run + _NOT_NULL for run in nulls])
+    source.add("written = 0")
+    for index, (name, field) in enumerate(fields.items()):
+        with source.block(f"if (value := record.{name}) is not None:"):
+            source.add(f"parts.append({nulls_then_set}[{index} - written])", f"written = {index + 1}")
+            _write(source, field, "value")
+    source.add(f"parts.append({source.constant(nulls)}[{len(fields)} - written])")
 
 
 @cache
@@ -56,11 +74,6 @@ def _constants() -> dict[str, object]:
 
 def _write(source: FunctionSource, shape: Shape, value: str) -> None:
     match shape:
-        case Nullable(inner):
-            source.add(f"if {value} is None: parts.append({_NULL!r})")
-            with source.block("else:"):
-                source.add(f"parts.append({_NOT_NULL!r})")
-                _write(source, inner, value)
         case Scalar("string"):
             source.add(f"{value} = {value}.encode()")
             _write(source, Scalar("bytes"), value)
@@ -87,6 +100,8 @@ def _write(source: FunctionSource, shape: Shape, value: str) -> None:
             _write_collection(source, shape, value)
         case RecordShape():
             source.add(f"{source.constant(writer_for(shape))}({value}, parts)")
+        case Nullable():
+            raise TypeError("Only a field may be null, and not an item of an array or a map.")
 
 
 def _write_integer(source: FunctionSource, value: str, bits: int) -> None:
