@@ -1,0 +1,140 @@
+"""Checks, writes and reads the values of one annotation.
+
+    value                    JSON form
+    dataclass, model         an object, by field name
+    datetime, date, time     ISO 8601 text; a zone travels as its offset
+    timedelta                an ISO 8601 duration
+    UUID, Decimal            text
+    enum                     its value
+    bytes                    standard base64 (MessagePack: native bytes)
+    tuple, set               a list
+    NaN, infinity            none: refused (MessagePack carries them)
+
+The annotation decides what is read back. So under `Any`, or in a union with `str`, a datetime arrives as
+text, and an instance of a subclass arrives as the annotated class.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, SchemaSerializer, SchemaValidator, from_json, to_json
+
+from pipeline.kinds.errors import shown
+from pipeline.kinds.schema import JSON_FORMS, as_base64, as_builtins, with_json_forms
+from pipeline_state.paths import Path
+from pipeline_state.payloads import check_nesting, encode_payload, may_nest_too_deeply
+from pipeline_state.records.options import JSON
+
+_MAY_BE_LOSSY = re.compile(rb"NaN|Infinity|\*{10}")
+_PROBLEMS_SHOWN = 5
+
+
+class Misfit(ValueError):
+    """A value does not fit its annotation, or has no form in the encoding. The message names the field."""
+
+
+class Codec:
+    def __init__(self, annotation: Any) -> None:
+        adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+        adapter.rebuild()  # raises a NameError while a model refers to a class that is not defined yet
+        schema = with_json_forms(adapter.core_schema)
+        self._checker = adapter.validator
+        # A model's prebuilt validator and serializer would ignore the rewritten schema.
+        self._reader = SchemaValidator(schema, {**JSON_FORMS, "strict": True}, _use_prebuilt=False)
+        self._writer = SchemaSerializer(schema, JSON_FORMS, _use_prebuilt=False)
+
+    def check(self, value: object) -> Any:
+        try:
+            return self._checker.validate_python(value, strict=True, by_name=True)
+        except ValidationError as error:
+            raise _misfit(error) from None
+
+    def write(self, value: object, encoding: str = JSON) -> bytes:
+        try:
+            data = self._writer.to_json(value, by_alias=False, round_trip=True, warnings="error")
+        except PydanticSerializationError as error:
+            raise Misfit(f"{self._unwritable_field(value)}{' '.join(str(error).split())[:300]}") from None
+        if encoding == JSON and not _MAY_BE_LOSSY.search(data) and not may_nest_too_deeply(data):
+            return data
+        try:
+            form = from_json(data)
+            check_nesting(form)
+            _refuse_losses(form, value, encoding)
+            return data if encoding == JSON else encode_payload(_with_native_bytes(form, value), encoding)
+        except ValueError as error:
+            raise Misfit(str(error)) from None
+
+    def read(self, json: bytes) -> Any:
+        try:
+            return self._reader.validate_json(json, by_name=True)
+        except ValidationError as error:
+            raise _misfit(error) from None
+
+    def read_value(self, value: object) -> Any:
+        """Reads by way of JSON, so that every encoding gives the same values and the same errors."""
+        try:
+            json = to_json(as_builtins(value), inf_nan_mode="constants")
+        except (TypeError, ValueError, RecursionError) as error:
+            raise Misfit(f"the payload has no JSON form: {error}") from None
+        return self.read(json)
+
+    def _unwritable_field(self, value: object) -> str:
+        for name in value if isinstance(value, dict) else ():
+            try:
+                self._writer.to_json(value, include={name}, round_trip=True, warnings="error")
+            except PydanticSerializationError:
+                return f"{_field((name,))}: "
+        return ""
+
+
+def _misfit(error: ValidationError) -> Misfit:
+    problems = [
+        f"{_field(problem['loc'])}: {problem['msg']}"
+        + ("" if problem["type"] == "missing" else f", but received {shown(problem['input'])}")
+        for problem in error.errors(include_url=False)[:_PROBLEMS_SHOWN]
+    ]
+    if error.error_count() > _PROBLEMS_SHOWN:
+        problems.append(f"and {error.error_count() - _PROBLEMS_SHOWN} more")
+    return Misfit("; ".join(problems))
+
+
+def _field(path: Path) -> str:
+    steps = (
+        f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{shown(step)}]" for step in path
+    )
+    return "".join(steps).removeprefix(".") or "the value"
+
+
+def _refuse_losses(form: object, sent: object, encoding: str, path: Path = ()) -> None:
+    if isinstance(sent, (Secret, SecretStr, SecretBytes)) and form == str(sent):
+        raise Misfit(
+            f"{_field(path)}: a secret would arrive as its mask. Send its name, or its value as text"
+        )
+    if encoding == JSON and isinstance(form, float) and not math.isfinite(form):
+        raise Misfit(f"{_field(path)}: JSON has no {form}. Use None, or the encoding 'application/msgpack'")
+    for step, item, sent_item in _side_by_side(form, sent):
+        _refuse_losses(item, sent_item, encoding, (*path, step))
+
+
+def _with_native_bytes(form: object, sent: object) -> object:
+    if isinstance(form, (dict, list)):
+        items = {
+            step: _with_native_bytes(item, sent_item) for step, item, sent_item in _side_by_side(form, sent)
+        }
+        return items if isinstance(form, dict) else list(items.values())
+    return sent if isinstance(sent, bytes) and form == as_base64(sent) else form
+
+
+def _side_by_side(form: object, sent: object) -> Iterator[tuple[str | int, object, object]]:
+    """The parts of a JSON form, each with the value that it was written from, where that can be told."""
+    if isinstance(form, dict) and not isinstance(sent, Mapping):
+        yield from ((name, item, getattr(sent, name, None)) for name, item in form.items())
+    elif isinstance(form, (dict, list)):
+        originals = list(sent.values()) if isinstance(sent, Mapping) else sent
+        if not isinstance(originals, (list, tuple)) or len(originals) != len(form):
+            originals = [None] * len(form)
+        items = form.items() if isinstance(form, dict) else enumerate(form)
+        yield from ((step, item, original) for (step, item), original in zip(items, originals, strict=True))

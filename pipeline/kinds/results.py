@@ -1,0 +1,87 @@
+"""Stores what a handler returns, and gives it back as the type that the handler declares."""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from inspect import Signature
+from types import GenericAlias, NoneType
+from typing import Any, Never, NoReturn, Union, get_args, get_origin
+
+from pydantic import PydanticUserError
+from pydantic_core import from_json
+
+from pipeline.kinds.annotations import Annotations, members_of
+from pipeline.kinds.codec import Codec, Misfit
+from pipeline.kinds.errors import UnstorableResult, shown
+from pipeline.kinds.signals import Signal
+
+MAX_RESULT_BYTES = 64 * 1024
+
+_FUTURES = (concurrent.futures.Future, asyncio.Future, Awaitable)
+
+
+@cache
+def untyped_codec() -> Codec:
+    return Codec(Any)
+
+
+class ResultCodec:
+    """A value that does not fit the annotation is still kept, and comes back in its JSON form."""
+
+    def __init__(self, annotation: object = Any) -> None:
+        stored = _stored_type(annotation)
+        self._is_declared_none = stored is NoneType
+        self._codec = untyped_codec()
+        if stored not in (Any, NoneType):
+            with suppress(PydanticUserError):
+                self._codec = Codec(stored)
+
+    @classmethod
+    def of(cls, annotations: Annotations) -> "ResultCodec":
+        """Raises a NameError while the annotation names something that is not defined yet."""
+        annotation = annotations.signature.return_annotation
+        return cls(Any if annotation is Signature.empty else annotations.resolve(annotation))
+
+    def write(self, value: object) -> bytes:
+        try:
+            if self._is_declared_none:
+                raise Misfit("it is declared `-> None`")
+            data = self._write(value)
+            if len(data) > MAX_RESULT_BYTES:
+                raise Misfit(f"a result may be {MAX_RESULT_BYTES} bytes as JSON, and this is {len(data)}")
+        except Misfit as error:
+            raise UnstorableResult(
+                f"the handler returned {shown(value)}, which is not stored: {error}"
+            ) from None
+        return data
+
+    def read(self, data: bytes) -> object:
+        try:
+            return self._codec.read(data)
+        except Misfit:
+            return from_json(data)
+
+    def _write(self, value: object) -> bytes:
+        if not isinstance(value, Iterator):
+            with suppress(Misfit):
+                return self._codec.write(value)
+        return untyped_codec().write(value)
+
+
+def _stored_type(annotation: object) -> Any:
+    """The annotation less its signals, and with each future replaced by what it gives."""
+    members = []
+    for member in members_of(annotation):
+        origin, arguments = get_origin(member) or member, get_args(member)
+        is_class = isinstance(origin, type)
+        if member in (NoReturn, Never) or (is_class and issubclass(origin, Signal)):
+            continue
+        if is_class and issubclass(origin, _FUTURES):
+            members.append(_stored_type(arguments[-1]) if arguments else Any)
+        elif origin in (list, Sequence) and arguments:
+            members.append(GenericAlias(origin, _stored_type(arguments[0])))
+        else:
+            members.append(member)
+    return Union[tuple(members)] if members else NoneType  # noqa: UP007 - the members are known only now

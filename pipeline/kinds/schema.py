@@ -1,0 +1,92 @@
+"""Rewrites a Pydantic schema so that every value in it, inside users' models too, has one JSON form.
+
+Left alone, a model would write bytes as UTF-8 and NaN as null, and a set in an order that differs from
+process to process, as would any key derived from it.
+"""
+
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel, EncodedBytes
+from pydantic_core import CoreConfig, core_schema, to_jsonable_python
+
+JSON_FORMS = CoreConfig(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+
+# The keys of a schema under which other schemas are found.
+_CHILDREN = frozenset(
+    {"schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "arguments_schema"}
+    | {"lax_schema", "strict_schema", "json_schema", "python_schema", "serialization"}
+    | {"fields", "choices", "steps", "definitions"}
+)
+
+
+def with_json_forms(schema: Any, *, is_lax: bool = False) -> Any:
+    if isinstance(schema, (list, tuple)):
+        return type(schema)(with_json_forms(item, is_lax=is_lax) for item in schema)
+    if not isinstance(schema, dict):
+        return schema
+    kind = schema.get("type")
+    if not isinstance(kind, str):
+        return {name: with_json_forms(item, is_lax=is_lax) for name, item in schema.items()}
+    if schema.get("custom_init"):
+        return schema  # its `__init__` validates by the model's own settings
+    if kind == "function-after" and isinstance(encoded := _owner_of_validator(schema), EncodedBytes):
+        return _encoded_once(encoded)
+    # Below these validators JSON has become Python values, where a strict datetime would refuse a string.
+    is_lax = is_lax or kind in ("function-before", "function-wrap")
+    node = {
+        key: with_json_forms(item, is_lax=is_lax) if key in _CHILDREN else item
+        for key, item in schema.items()
+    }
+    if is_lax:
+        node.setdefault("strict", False)
+    if kind in ("model", "dataclass", "typed-dict"):
+        node["config"] = {**node.get("config", {}), **JSON_FORMS}
+    if kind in _SERIALIZERS:
+        node.setdefault("serialization", _SERIALIZERS[kind])
+    return node
+
+
+def as_base64(data: bytes) -> str:
+    """The standard alphabet, which other languages expect. Pydantic's own is the one for URLs."""
+    return b64encode(data).decode()
+
+
+def as_builtins(value: object) -> Any:
+    """The JSON form of a value that no annotation describes."""
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=_unknown_to_msgspec)
+
+
+def _unknown_to_msgspec(value: object) -> object:
+    if isinstance(value, Iterator):
+        raise TypeError(f"a {type(value).__name__} may have no end: make it a list")
+    return value.model_dump(round_trip=True) if isinstance(value, BaseModel) else to_jsonable_python(value)
+
+
+def _in_fixed_order(value: object, serialize: Callable[[object], list[object]]) -> list[object]:
+    return sorted(serialize(value), key=repr)
+
+
+def _owner_of_validator(schema: dict[str, Any]) -> object:
+    return getattr(schema["function"]["function"], "__self__", None)
+
+
+def _encoded_once(encoded: EncodedBytes) -> core_schema.CoreSchema:
+    """`Base64Bytes` and its like are text already."""
+    return core_schema.no_info_after_validator_function(
+        lambda text: encoded.encoder.decode(text.encode()),
+        core_schema.str_schema(),
+        serialization=core_schema.plain_serializer_function_ser_schema(
+            lambda data: encoded.encode(data).decode()
+        ),
+    )
+
+
+_SERIALIZERS = {
+    "any": core_schema.plain_serializer_function_ser_schema(as_builtins, when_used="json"),
+    "bytes": core_schema.plain_serializer_function_ser_schema(as_base64, when_used="json"),
+    "set": core_schema.wrap_serializer_function_ser_schema(_in_fixed_order, when_used="json"),
+    "frozenset": core_schema.wrap_serializer_function_ser_schema(_in_fixed_order, when_used="json"),
+}

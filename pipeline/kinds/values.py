@@ -1,0 +1,155 @@
+"""The values that options take. Each is checked when it is built, so a bad one fails at import."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from pipeline.errors import InvalidOption
+from pipeline.kinds.checks import check_count, check_flag, check_name, check_path
+from pipeline.kinds.durations import Duration, to_milliseconds
+from pipeline.kinds.errors import invalid_option, invalid_request
+from pipeline_state.backoff import backoff_problem
+from pipeline_state.records.options import BackoffPolicy, BatchPolicy, RetentionPolicy
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    """Opaque bytes, and a label for them such as `image/png`. A handler gets both untouched."""
+
+    data: bytes
+    encoding: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, (bytes, bytearray, memoryview)):
+            raise invalid_option("Payload(data)", "bytes", self.data)
+        object.__setattr__(self, "data", bytes(self.data))
+        check_name("Payload(encoding)", self.encoding)
+
+    def __repr__(self) -> str:
+        return f"Payload(<{len(self.data)} bytes>, {self.encoding!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    """How long a failed job waits. Below, `a` counts its failures so far."""
+
+    policy: BackoffPolicy
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.policy, BackoffPolicy):
+            raise invalid_option("Backoff", "a call such as Backoff.fixed('5s')", self.policy)
+        if problem := backoff_problem(self.policy):
+            raise InvalidOption(problem.replace("_ms", ""))
+
+    @classmethod
+    def polynomial(
+        cls, base: Duration | None = None, exponent: float | None = None, jitter: Duration | None = None
+    ) -> Self:
+        """base + a ** exponent seconds + a * (up to jitter). Give all three, or none for 15s, 4 and 30s."""
+        if exponent is not None and type(exponent) not in (int, float):
+            raise invalid_option("Backoff.polynomial(exponent)", "a number", exponent)
+        return cls._of("polynomial", exponent, base=base, jitter=jitter)
+
+    @classmethod
+    def exponential(
+        cls, base: Duration | None = None, cap: Duration | None = None, jitter: Duration | None = None
+    ) -> Self:
+        """base * 2 ** (a - 1), at most cap, plus up to jitter. By default 2s, 5m and no jitter."""
+        return cls._of("exponential", None, base=base, cap=cap, jitter=jitter)
+
+    @classmethod
+    def linear(cls, step: Duration, cap: Duration | None = None) -> Self:
+        """a * step, at most cap."""
+        return cls._of("linear", None, step=step, cap=cap)
+
+    @classmethod
+    def fixed(cls, delay: Duration) -> Self:
+        """The same delay each time."""
+        return cls._of("fixed", None, delay=delay)
+
+    @classmethod
+    def _of(
+        cls,
+        kind: Literal["polynomial", "exponential", "linear", "fixed"],
+        exponent: float | None,
+        **durations: Duration | None,
+    ) -> Self:
+        return cls(BackoffPolicy(kind, exponent=exponent, **_in_milliseconds(f"Backoff.{kind}", durations)))
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    """How long a finished job is kept. `dead` covers cancelled jobs too. One left out follows policy."""
+
+    completed: Duration | None = None
+    dead: Duration | None = None
+    policy: RetentionPolicy = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        lengths = _in_milliseconds("Retention", {"completed": self.completed, "dead": self.dead})
+        object.__setattr__(self, "policy", RetentionPolicy(**lengths))
+
+
+@dataclass(frozen=True, slots=True)
+class FromPayload:
+    """A key derived from the payload: from all of it, from `only` some paths, or from all but some."""
+
+    only: Sequence[str] | None = None
+    exclude: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.only is not None and self.exclude is not None:
+            raise invalid_request("FromPayload", "only or exclude, not both", (self.only, self.exclude))
+        for name, paths in (("only", self.only), ("exclude", self.exclude)):
+            if paths is None:
+                continue
+            option = f"FromPayload({name})"
+            if not isinstance(paths, (list, tuple)) or (name == "only" and not paths):
+                raise invalid_option(option, "a list of paths, such as ['.user_id']", paths)
+            object.__setattr__(self, name, tuple(check_path(option, path) for path in paths))
+
+
+# A function gets the payload as decoded JSON, and may return None for no key.
+Key = str | FromPayload | Callable[[Any], str | int | None]
+
+
+def check_key(option: str, value: object) -> Key:
+    if isinstance(value, str):
+        return check_name(option, value)
+    if isinstance(value, FromPayload) or (callable(value) and value is not FromPayload):
+        return value
+    raise invalid_option(option, "a string, FromPayload(...) or a function of the payload", value)
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Folds enqueues into one waiting job, by joining the lists at `path`, up to `limit` items.
+
+    `linger` holds a new batch back so that more can join it. Jobs fold if they have the same `key`,
+    which by default is their type and their payload outside `path`.
+    """
+
+    path: str
+    limit: int
+    linger: Duration | None = None
+    dedup: bool = False
+    sort: bool = False
+    key: Key | None = None
+    policy: BatchPolicy = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        key = None if self.key is None else check_key("Batch(key)", self.key)
+        policy = BatchPolicy(
+            path=check_path("Batch(path)", self.path),
+            limit=check_count("Batch(limit)", self.limit),
+            linger_ms=0 if self.linger is None else to_milliseconds("Batch(linger)", self.linger),
+            dedup=check_flag("Batch(dedup)", self.dedup),
+            sort=check_flag("Batch(sort)", self.sort),
+            key=key if isinstance(key, str) else None,
+        )
+        object.__setattr__(self, "policy", policy)
+
+
+def _in_milliseconds(owner: str, durations: dict[str, Duration | None]) -> dict[str, int]:
+    given = ((name, value) for name, value in durations.items() if value is not None)
+    return {f"{name}_ms": to_milliseconds(f"{owner}({name})", value) for name, value in given}
