@@ -5,6 +5,8 @@ from pipeline.wire.misfits import find_misfit
 from pipeline.wire.shapes import shape_of
 from pipeline_state.records.base import Record
 
+_MOST_PARTS_JOINED = 65_536  # a join takes 80 bytes of scratch memory for each part, however small
+
 _writers: dict[type[Record], Writer] = {}
 
 
@@ -16,6 +18,9 @@ def write_body(record: Record, header: bytes = b"") -> bytes:
     parts = [header]
     try:
         write(record, parts)
+        if len(parts) > _MOST_PARTS_JOINED:
+            starts = range(0, len(parts), _MOST_PARTS_JOINED)
+            parts = [b"".join(parts[start : start + _MOST_PARTS_JOINED]) for start in starts]
         return b"".join(parts)
     except WRITE_ERRORS as error:
         raise ValueError(find_misfit(record) or f"{type(record).__name__} does not fit: {error}") from None

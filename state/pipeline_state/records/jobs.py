@@ -11,7 +11,7 @@ Cause = Literal["attempts_exhausted", "failed_permanently", "worker_lost", "expi
 
 
 class JobError(Record, frozen=True):
-    """One failed attempt, lost worker or failed rollback."""
+    """One failed attempt, or a failed rollback."""
 
     type: str
     message: str = ""

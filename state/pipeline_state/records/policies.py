@@ -12,6 +12,7 @@ DAY_MS = 24 * 60 * MINUTE_MS
 LONGEST_MS = 100 * 366 * DAY_MS  # keeps every sum of times far from overflow
 
 Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+NameSize = Annotated[int, Meta(ge=1, le=16_384)]
 Size = Annotated[int, Meta(ge=0, le=2**62)]
 Duration = Annotated[int, Meta(ge=0, le=LONGEST_MS)]
 
@@ -51,9 +52,9 @@ class Limits(Overrides, frozen=True, kw_only=True):
 
     max_message_bytes: Annotated[int, Meta(ge=1_048_576, le=67_108_864)] = 16_777_216
     max_queues: Positive = 256
-    max_queue_name_bytes: Positive = 512
-    max_job_type_bytes: Positive = 256
-    max_key_bytes: Positive = 256
+    max_queue_name_bytes: NameSize = 512
+    max_job_type_bytes: NameSize = 256
+    max_key_bytes: NameSize = 256
 
 
 class QueueEntry(Overrides, frozen=True, kw_only=True):

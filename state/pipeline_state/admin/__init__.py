@@ -1,0 +1,1 @@
+"""Operators' requests, as a shard serves them. Each does bounded work."""

@@ -1,0 +1,80 @@
+"""Applies a fact to a shard's state: the job itself, then all that follows from where it now stands."""
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline_state import claims, lines
+from pipeline_state.evolve import evolve, is_removed_by
+from pipeline_state.lifecycle import STATES, BrokenInvariant
+from pipeline_state.policy_book import PolicyBook
+from pipeline_state.receipts import leave_receipt, note_newcomer
+from pipeline_state.records.bookkeeping import Queue
+from pipeline_state.records.facts import Fact
+from pipeline_state.records.jobs import Job
+from pipeline_state.records.policies import Policies
+from pipeline_state.state import State
+from pipeline_state.store import keys
+
+DELAY_TIERS_MS = (900_000, 30_000, 1_000)
+
+
+def apply(state: State, fact: Fact) -> Job | None:
+    """Returns the job as the fact left it, even if it is not kept, or None if the fact changed no job."""
+    if fact.sequence is not None:
+        return _change_job(state, fact)
+    if fact.fact == "queue_created" and fact.queue is not None:
+        state.save_queue(Queue(fact.queue, fact.at, dict.fromkeys(STATES, 0)))
+    elif fact.fact == "policies_adopted" and fact.detail is not None:
+        state.policies = PolicyBook(msgspec.json.decode(fact.detail, type=Policies))
+        state.store.put(keys.POLICIES, state.policies.policies)
+    elif fact.fact in ("duplicate", "rejected"):
+        note_newcomer(state, fact)
+    else:
+        raise BrokenInvariant(f"no way to apply {fact!r:.300}")
+    return None
+
+
+def delay_tier_ms(fact: Fact) -> int | None:
+    """The delay topic in which this fact's wait begins: the largest that fits."""
+    if fact.fact not in ("failed", "snoozed") or fact.ready_at is None:
+        return None
+    return next((tier for tier in DELAY_TIERS_MS if tier <= fact.ready_at - fact.at), None)
+
+
+def _change_job(state: State, fact: Fact) -> Job:
+    stored = state.entry(fact.queue or "", fact.job_id or "")
+    old = stored if isinstance(stored, Job) else None
+    if fact.fact == "folded" and old is not None:
+        job = evolve(replace(old, payload=state.payload(old)), fact)
+        note_newcomer(state, fact)
+    else:
+        job = evolve(old, fact)
+    if old is None:
+        state.next_arrival()
+    elif old.in_delay_topic or fact.ready_at is not None:
+        job = replace(job, in_delay_topic=delay_tier_ms(fact) is not None)
+
+    removed = is_removed_by(fact)
+    if job.key is not None:
+        job = lines.keep_order(state, old, job, job.key, removed=removed)
+    if fact.options is not None or claims.has_claims(job):
+        claims.keep_claims(state, job, fact, removed=removed)
+    _count(state, old, job, removed=removed)
+    if removed and old is not None:
+        leave_receipt(state, old, job, fact.at)
+    else:
+        state.save(stored, job)
+    return job
+
+
+def _count(state: State, old: Job | None, job: Job, *, removed: bool) -> None:
+    queue = state.queues[job.queue]
+    if job.state == "completed":
+        queue.counts["completed"] += old is None or old.state != "completed"
+    elif not removed:
+        queue.counts[job.state] += 1
+        queue.blocked += job.blocked and job.state == "ready"
+    if old is not None and old.state != "completed":
+        queue.counts[old.state] -= 1
+        queue.blocked -= old.blocked and old.state == "ready"
+    state.save_queue(queue)

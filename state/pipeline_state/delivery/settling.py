@@ -1,0 +1,50 @@
+"""Settles a token: its job moves on, or returns to its place in the backlog."""
+
+from pipeline_state.delivery.crew import Crew, Worker
+from pipeline_state.journal import Journal
+from pipeline_state.records.commands import Outcome
+from pipeline_state.records.jobs import Job
+from pipeline_state.rules.outcomes import decide_loss, decide_outcome
+from pipeline_state.state import State
+from pipeline_state.store import keys
+from pipeline_state.store.indexes import entries_of
+
+
+def settle(journal: Journal, crew: Crew, worker: Worker, number: int, outcome: Outcome | None) -> None:
+    """With no outcome, the worker is lost. A token that the worker does not have changes nothing."""
+    grant = worker.tokens.get(number)
+    if grant is None:
+        return
+    state, token = journal.state, grant.tokens[number]
+    still_running = outcome is not None and outcome.still_running
+    if token.lingering:
+        if not still_running:
+            crew.drop(worker, number)
+            _free_key(state, crew, grant.queue, token.key)
+        return
+
+    job = state.known_job(grant.queue, token.job_id)
+    if outcome is None:
+        fact = decide_loss(state, job, worker.id, journal.now)
+    else:
+        fact = decide_outcome(state, job, outcome, worker.id, journal.now)
+    if still_running:
+        crew.let_linger(worker, number)
+    else:
+        crew.drop(worker, number)
+    moved = job if fact is None else journal.record(fact)
+    if moved is not None and moved.state != "completed":
+        show_again(state, moved)
+
+
+def show_again(state: State, job: Job) -> None:
+    """Undoes what dispatch and the timers hid of a job while it was with a worker."""
+    if job.state in ("ready", "scheduled", "retrying"):
+        state.store.show(entries_of(keys.job(job.queue, job.id), job))
+
+
+def _free_key(state: State, crew: Crew, queue: str, key: str | None) -> None:
+    if key is None or key in crew.lingering_keys or key not in crew.set_aside:
+        return
+    if (job := state.job(queue, crew.set_aside.pop(key))) is not None:
+        show_again(state, job)

@@ -1,0 +1,158 @@
+"""One shard's logic, with no I/O: commands and the time go in, and changes and effects come out.
+
+A step is `begin`, any number of `handle`s, and `finish`. The caller makes the changes and effects
+durable, and only then flushes the store. If it cannot, it drops the engine and opens another.
+"""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+
+from pipeline_state import timers
+from pipeline_state.admin.desk import serve
+from pipeline_state.delivery.dispatch import dispatch
+from pipeline_state.delivery.leases import Leases
+from pipeline_state.delivery.reports import read_report, report_problem
+from pipeline_state.effects import Effects, Refused
+from pipeline_state.gate import Gate
+from pipeline_state.intake import Intake
+from pipeline_state.journal import FACT_BYTES, STEP_BYTES, Journal
+from pipeline_state.namespace import Namespace
+from pipeline_state.questions import Questions
+from pipeline_state.records.commands import (
+    Control,
+    Enqueue,
+    EnqueueMany,
+    Origin,
+    Report,
+    Request,
+    Tick,
+    WakeUp,
+)
+from pipeline_state.records.facts import Fact
+from pipeline_state.records.rejections import Rejection, invalid
+from pipeline_state.state import State
+from pipeline_state.store.disk import Disk, OutsideFailure
+from pipeline_state.texts import cut_message
+
+Command = Enqueue | EnqueueMany | Request | Report | Tick | Control | WakeUp
+
+log = logging.getLogger("pipeline.rules")
+
+
+class Engine:
+    def __init__(self, disk: Disk, namespace: Namespace, now: int, shard: int = 0) -> None:
+        self.shard = shard
+        self.namespace = namespace
+        self.state = State(disk)
+        self.journal = Journal(self.state, now)
+        self.gate = Gate(self.journal, namespace)
+        self.leases = Leases(self.journal)
+        self.intake = Intake(self.journal, self.gate)
+        self.has_more = False  # the last step left work that needs no new input
+        self._questions = Questions(self.journal)
+        self._step_bytes = STEP_BYTES
+        self._first_queue = 0
+
+    def begin(self, now: int, deliverable: Mapping[str, int], step_bytes: int = STEP_BYTES) -> None:
+        """`deliverable` has the queues whose topics work, with the partitions that they have."""
+        journal = self.journal
+        journal.now = max(journal.now, now)
+        journal.deliverable = deliverable
+        journal.room_bytes = self._step_bytes = step_bytes
+        self._release_dead_letters()
+        self._fire_timers()
+        self.has_more = not journal.has_room()
+        journal.room_bytes = step_bytes
+
+    def handle(self, command: Command, origin: Origin) -> None:
+        self.journal.now = max(self.journal.now, origin.at)
+        if isinstance(command, EnqueueMany) and not command.atomic:
+            for index, enqueue in enumerate(command.jobs):
+                try:
+                    self.intake.enqueue(enqueue, origin, index)
+                except Exception as error:
+                    self.intake.refuse(enqueue, _bug(error), origin, index)
+            return
+        try:
+            self._route(command, origin)
+        except Exception as error:
+            if isinstance(command, Enqueue):
+                self.intake.refuse(command, _bug(error), origin, None)
+            else:
+                self.refuse(_bug(error), origin)
+
+    def refuse(self, rejection: Rejection, origin: Origin) -> None:
+        """Rejects a record that names no job."""
+        fact = Fact("rejected", self.journal.now, rejection=rejection)
+        self.journal.record(fact)
+        self.journal.effects.refused.append(Refused(fact, origin))
+
+    def finish(self) -> Effects:
+        """Offers what may now run, and hands over the step's effects."""
+        journal = self.journal
+        journal.room_bytes = self._step_bytes
+        names = [name for name, queue in self.state.queues.items() if queue.counts["ready"] > queue.blocked]
+        self._first_queue += 1  # queues take turns to go first, in case the step fills up
+        for turn in range(len(names)):
+            name = names[(self._first_queue + turn) % len(names)]
+            if name in journal.deliverable and not self.state.queues[name].paused:
+                dispatch(journal, name, journal.deliverable[name])
+        self.has_more |= not journal.has_room()
+        effects, journal.effects = journal.effects, Effects()
+        return effects
+
+    def next_step_at(self) -> int | None:
+        """When a step is needed even if no input comes."""
+        return self.journal.now if self.has_more else timers.next_timer_at(self.state)
+
+    def _route(self, command: Command, origin: Origin) -> None:
+        match command:
+            case Enqueue():
+                self.intake.enqueue(command, origin)
+            case Report():
+                self._read_report(command, origin)
+                self.leases.hear(origin.at)
+            case Tick():
+                self.leases.hear(origin.at)
+            case WakeUp():
+                timers.wake(self.journal, command)
+            case Request():
+                self._questions.answer(command)
+            case EnqueueMany():
+                self.intake.enqueue_atomically(command.jobs, origin)
+            case Control():
+                serve(self, command, origin)
+
+    def _read_report(self, report: Report, origin: Origin) -> None:
+        if problem := report_problem(report):
+            self.refuse(invalid(problem), origin)
+            return
+        refusal = self.gate.judge(partial(self.gate.open_queue, report.queue), origin.at)
+        read_report(self.journal, report, origin.at, refusal)
+
+    def _fire_timers(self) -> None:
+        while self.journal.has_room() and (key := timers.take_due_timer(self.journal)) is not None:
+            try:
+                timers.fire(self.journal, key)
+            except Exception as error:
+                _bug(error)  # the timer stays on disk, and is tried again when the shard next opens
+
+    def _release_dead_letters(self) -> None:
+        journal = self.journal
+        for queue in journal.dead_letters.waiting_queues & journal.deliverable.keys():
+            for letter in journal.dead_letters.release(queue):
+                journal.effects.dead_letters.append(letter)
+                journal.spend(FACT_BYTES + len(letter.payload or b""))
+                if not journal.has_room():
+                    return
+
+
+def _bug(error: Exception) -> Rejection:
+    """An exception in a rule costs one command, and never the shard."""
+    if isinstance(error, OutsideFailure):
+        raise error
+    log.error("A rule raised an exception. This is a bug in pipeline.", exc_info=error)
+    return invalid(
+        cut_message(f"the processor could not decide on this, which is a bug in pipeline: {error!r}")
+    )

@@ -1,0 +1,55 @@
+"""Adopts policies, and creates queues under them."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from pipeline_state.journal import Journal
+from pipeline_state.namespace import Namespace
+from pipeline_state.records.facts import Fact
+from pipeline_state.records.policies import Policies
+from pipeline_state.records.rejections import Rejection, quoted
+from pipeline_state.rules.limits import check_queue
+
+
+class Gate:
+    def __init__(self, journal: Journal, namespace: Namespace) -> None:
+        self._journal = journal
+        self._namespace = namespace
+        self._asked_at = -1
+
+    def adopt(self, policies: Policies) -> bool:
+        if policies.version <= self._journal.state.policies.policies.version:
+            return False
+        detail = msgspec.json.encode(policies).decode()
+        self._journal.record(Fact("policies_adopted", self._journal.now, detail=detail))
+        return True
+
+    def judge(self, check: Callable[[], Rejection | None], at: int) -> Rejection | None:
+        """Runs a check for a command appended `at`. None is refused under a policy that was already replaced."""
+        rejection = check()
+        if rejection is not None and rejection.reason != "InvalidRequest" and self.catch_up(at):
+            return check()
+        return rejection
+
+    def catch_up(self, at: int) -> bool:
+        """Whether there were newer policies. One look serves every command that was appended before it."""
+        if self._asked_at > at:
+            return False
+        self._asked_at = self._journal.now
+        return self.adopt(self._namespace.latest_policies())
+
+    def open_queue(self, name: str) -> Rejection | None:
+        """Makes sure that a queue exists, or says why it may not be used."""
+        state = self._journal.state
+        policy = state.policies.for_queue(name)
+        if (rejection := check_queue(policy)) is not None or name in state.queues:
+            return rejection
+        if not self._namespace.claim_queue(name, policy.max_queues):
+            message = (
+                f"queue {quoted(name)} would be one more than the {policy.max_queues} that are allowed: "
+                "delete a queue, or raise max_queues"
+            )
+            return Rejection("TooManyQueues", message, limit=policy.max_queues)
+        self._journal.record(Fact("queue_created", self._journal.now, queue=name))
+        return None

@@ -1,0 +1,44 @@
+"""The states of a job, and the facts that move it between them.
+
+A job is `scheduled` until its time, `ready` while it waits for a worker, `running` once a worker says
+so, and `retrying` between attempts. It ends `completed`, `dead` or `cancelled`. A run that starts and
+ends between two reports goes from `ready` straight to its outcome. `evolve` refuses any move that is
+not in this table, and the diagram in the docs is drawn from it.
+"""
+
+from typing import get_args
+
+from pipeline_state.records.jobs import JobState
+
+STATES: tuple[JobState, ...] = get_args(JobState)
+WAITING: tuple[JobState, ...] = ("scheduled", "ready", "retrying")
+UNFINISHED: tuple[JobState, ...] = (*WAITING, "running")
+FINISHED: tuple[JobState, ...] = ("completed", "dead", "cancelled")
+WITH_WORKER: tuple[JobState, ...] = ("ready", "running")
+SAME: tuple[JobState, ...] = ()
+
+# fact: (the states that it may find, the states that it may leave)
+TRANSITIONS: dict[str, tuple[tuple[JobState, ...], tuple[JobState, ...]]] = {
+    "enqueued": ((), ("scheduled", "ready")),
+    "folded": (("scheduled", "ready"), SAME),
+    "due": (("scheduled", "retrying"), ("ready",)),
+    "started": (("ready",), ("running",)),
+    "completed": (WITH_WORKER, ("completed",)),
+    "failed": (WITH_WORKER, ("retrying",)),
+    "snoozed": (WITH_WORKER, ("scheduled",)),
+    "handed_back": (("running",), ("ready",)),
+    "lost": (WITH_WORKER, ("ready",)),
+    "cancel_requested": (WITH_WORKER, SAME),
+    "rollback_due": (UNFINISHED, ("ready",)),
+    "dead": (UNFINISHED, ("dead",)),
+    "cancelled": ((*UNFINISHED, "dead"), ("cancelled",)),
+    "retried": (("dead", "cancelled"), ("ready",)),
+    "removed": (FINISHED, SAME),
+}
+
+# Facts that change no job, and so have no sequence number.
+OTHER_FACTS = ("duplicate", "rejected", "queue_created", "policies_adopted")
+
+
+class BrokenInvariant(Exception):
+    """A bug in pipeline, or history that was tampered with: never a user's mistake."""

@@ -1,0 +1,106 @@
+"""Answers handles: what became of an id, how its job is doing, and its result once there is one."""
+
+from msgspec.structs import replace
+
+from pipeline_state.delivery.backlog import Backlog
+from pipeline_state.delivery.reports import notify
+from pipeline_state.journal import Journal
+from pipeline_state.lifecycle import FINISHED
+from pipeline_state.priorities import BUCKETS, bucket_of
+from pipeline_state.records.commands import Request
+from pipeline_state.records.jobs import Job, Receipt
+from pipeline_state.records.messages import Reply
+from pipeline_state.rules.interventions import decide_cancel
+from pipeline_state.views import live_view
+
+# A client that waits for a result asks again before this is over, which also covers a failover.
+WATCH_MS = 5_000
+
+
+def cancel(journal: Journal, job: Job, actor: str | None = None, reason: str | None = None) -> str | None:
+    """Cancels a job, or tells its worker to stop it. Returns why not, if it does neither."""
+    fact = decide_cancel(journal.state, job, journal.now, actor, reason)
+    if isinstance(fact, str):
+        return fact
+    journal.record(fact)
+    if fact.fact == "cancel_requested":
+        notify(journal, journal.state.crews.of(job.queue).ask_to_stop(job.id))
+    return None
+
+
+class Questions:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        # Two generations, so that forgetting those who stopped asking needs no scan.
+        self._watching: dict[tuple[str, str], dict[str, tuple[Request, Reply]]] = {}
+        self._watched_before: dict[tuple[str, str], dict[str, tuple[Request, Reply]]] = {}
+        self._generation_ends = 0
+        journal.on_finished = self._tell_watchers
+
+    def answer(self, request: Request) -> None:
+        reply = (
+            self._about_queue(request) if request.job_id is None else self._about_job(request, request.job_id)
+        )
+        self._journal.effects.replies.append((request.reply_to, reply))
+
+    def _about_job(self, request: Request, job_id: str) -> Reply:
+        state = self._journal.state
+        entry = state.entry(request.queue, job_id)
+        if entry is None:
+            return Reply(request.request_id, request.queue)
+        if isinstance(entry, Receipt) and entry.rejection is not None:
+            return Reply(request.request_id, request.queue, rejection=entry.rejection)
+
+        is_resend = request.send_id is not None and request.send_id != entry.send_id
+        reply = Reply(
+            request.request_id, request.queue, job_id, duplicate=is_resend, workers=self._workers(request)
+        )
+        if isinstance(entry, Receipt) and entry.joined_id is not None:
+            folded = entry.folded and not is_resend
+            reply = replace(reply, job_id=entry.joined_id, duplicate=not folded, folded=folded)
+            entry = state.entry(request.queue, entry.joined_id)
+        elif request.ask == "cancel" and not is_resend:
+            if isinstance(entry, Job):
+                cancel(self._journal, entry)
+            entry = state.entry(request.queue, job_id)
+            reply = replace(reply, cancelled=entry is None or _ends_cancelled(entry))
+        if request.ask == "answer" or entry is None:
+            return reply
+        if request.ask == "result" and entry.state not in FINISHED:
+            self._watch(entry.id, request, reply)
+        return replace(reply, job=live_view(state, entry, with_payload=False))
+
+    def _about_queue(self, request: Request) -> Reply:
+        state, queue = self._journal.state, request.queue
+        if queue not in state.queues:
+            return Reply(request.request_id, queue)
+        backlog = Backlog(self._journal, queue)
+        busy = {bucket_of(state.known_job(queue, job_id).priority) for job_id in state.crews.of(queue).out}
+        if not state.queues[queue].paused:
+            busy |= {bucket for bucket in BUCKETS if backlog.has_jobs(bucket)}
+        return Reply(request.request_id, queue, workers=self._workers(request), busy_buckets=sorted(busy))
+
+    def _workers(self, request: Request) -> int:
+        crew = self._journal.state.crews.by_queue.get(request.queue)
+        return 0 if crew is None else len(crew.live_workers(self._journal.now))
+
+    def _watch(self, job_id: str, request: Request, reply: Reply) -> None:
+        if self._journal.now >= self._generation_ends:
+            self._watched_before, self._watching = self._watching, {}
+            self._generation_ends = self._journal.now + WATCH_MS
+        self._watching.setdefault((request.queue, job_id), {})[request.request_id] = (request, reply)
+
+    def _tell_watchers(self, job: Job) -> None:
+        if not (self._watching or self._watched_before):
+            return
+        key = (job.queue, job.id)
+        for request, reply in (self._watched_before.pop(key, {}) | self._watching.pop(key, {})).values():
+            view = live_view(self._journal.state, job, with_payload=False)
+            self._journal.effects.replies.append((request.reply_to, replace(reply, job=view)))
+
+
+def _ends_cancelled(entry: Job | Receipt) -> bool:
+    """True for a repeated cancel too, so that a request which is sent twice gets one answer."""
+    if isinstance(entry, Job) and (entry.cancel_requested or entry.ending == "cancelled"):
+        return True
+    return entry.state == "cancelled"

@@ -1,0 +1,61 @@
+"""What a shard stores besides jobs. As with jobs, add fields only at the end, and with a default."""
+
+from msgspec import Struct
+
+from pipeline_state.records.base import Stored
+
+
+class Counters(Struct, array_like=True):
+    """The last arrival number and the last token that the shard gave out."""
+
+    arrival: int = 0
+    token: int = 0
+
+
+class Queue(Struct, array_like=True):
+    name: str
+    created_at: int
+    counts: dict[str, int]  # jobs by state; `completed` counts all so far
+    blocked: int = 0  # ready jobs that wait behind their key
+    rollback_types: set[str] = set()
+    paused: bool = False
+    closing: bool = False
+
+    @property
+    def depth(self) -> int:
+        counts = self.counts
+        return counts["scheduled"] + counts["ready"] + counts["running"] + counts["retrying"]
+
+
+class Claim(Stored, frozen=True):
+    """Says which job has a unique, idempotency or batch key."""
+
+    job_id: str
+    until: int | None = None  # only an idempotency key ends by time
+
+
+class Line(Stored, frozen=True):
+    """The jobs of one ordering key. It exists while the first of them does."""
+
+    first_id: str
+    followers: int
+
+
+class Token(Stored, frozen=True):
+    job_id: str
+    key: str | None = None
+    suspect: bool = False
+    stop: bool = False  # its worker must be told to stop it
+    lingering: bool = False  # its outcome is in, but its handler still runs
+
+
+class Grant(Struct, array_like=True):
+    """The tokens of one offer that are still out."""
+
+    first_token: int
+    queue: str
+    worker: str
+    report: int
+    lease_ms: int
+    size_bytes: int
+    tokens: dict[int, Token]

@@ -1,0 +1,131 @@
+"""What the end of a run means for its job."""
+
+from typing import Any
+
+from pipeline_state.backoff import delay_ms
+from pipeline_state.records.commands import Failure, Outcome
+from pipeline_state.records.facts import Fact
+from pipeline_state.records.jobs import Job, JobError
+from pipeline_state.records.rejections import quoted
+from pipeline_state.rules import defaults
+from pipeline_state.rules.changes import change, finish, give_up
+from pipeline_state.rules.validity import LATEST_INSTANT
+from pipeline_state.state import State
+from pipeline_state.texts import MAX_RESULT_BYTES, cut_failure, cut_message
+
+UNKNOWN_TYPE_SNOOZE_MS = 10_000
+UNKNOWN_TYPE_PATIENCE_MS = 3_600_000  # longer than any rolling deploy
+
+Run = dict[str, Any]  # the fields that describe a run, in whichever fact it leads to
+
+
+def decide_outcome(state: State, job: Job, outcome: Outcome, worker: str, now: int) -> Fact | None:
+    """None means that nothing changed: the job never started, and keeps its place."""
+    if outcome.outcome == "handed_back":
+        return decide_hand_back(state, job, now)
+    run: Run = {"worker": worker, "finished_at": worker_time(outcome.finished_at, now)}
+    if outcome.outcome != "unknown_type":
+        run["started_at"] = worker_time(outcome.started_at, job.started_at if job.state == "running" else now)
+
+    if job.cancel_requested:
+        return give_up(state, job, None, now, reason=job.reason, **run)
+    if outcome.outcome == "unknown_type" and now - (job.unknown_since or now) < UNKNOWN_TYPE_PATIENCE_MS:
+        reason = _unknown_type(job).message
+        return change(
+            job, "snoozed", "scheduled", now, ready_at=now + UNKNOWN_TYPE_SNOOZE_MS, reason=reason, **run
+        )
+    if job.ending is not None:
+        if outcome.outcome != "completed":
+            run["error"] = _error(job, outcome, run, prefix="in its rollback: ")
+        return finish(state, job, job.ending, now, cause=job.cause, reason=job.reason, **run)
+
+    reason_given = None if outcome.reason is None else cut_message(outcome.reason)
+    match outcome.outcome:
+        case "completed":
+            result = outcome.result
+            if result is not None and len(result) > MAX_RESULT_BYTES:
+                result, reason_given = None, f"its result of {len(result):,} bytes was too large to keep"
+            return finish(
+                state,
+                job,
+                "completed",
+                now,
+                attempts=job.attempts + 1,
+                result=result,
+                reason=reason_given,
+                **run,
+            )
+        case "cancelled":
+            return finish(state, job, "cancelled", now, reason=reason_given, **run)
+        case "snoozed":
+            ready_at = _ready_at(state, job, outcome, 0, now)
+            return change(job, "snoozed", "scheduled", now, ready_at=ready_at, reason=reason_given, **run)
+        case _:
+            return _decide_failure(state, job, outcome, run, now)
+
+
+def decide_hand_back(state: State, job: Job, now: int) -> Fact | None:
+    if job.cancel_requested:
+        return give_up(state, job, None, now, reason=job.reason)
+    return change(job, "handed_back", "ready", now) if job.state == "running" else None
+
+
+def decide_loss(state: State, job: Job, worker: str, now: int) -> Fact:
+    """The worker's lease ran out. Nobody knows whether it had started the job, so the loss counts anyway."""
+    loss: Run = {"worker": worker, "losses": job.losses + 1}
+    if job.cancel_requested:
+        return give_up(state, job, None, now, reason=job.reason, **loss)
+    losses = job.losses + 1 - job.losses_before_rollback
+    if losses <= state.policies.for_queue(job.queue).max_losses:
+        return change(job, "lost", "ready", now, **loss)
+    reason = f"its worker vanished {losses} times"
+    if job.ending is None:
+        return give_up(state, job, "worker_lost", now, reason=reason, **loss)
+    error = JobError("WorkerLost", f"in its rollback: {reason}", worker=worker)
+    return finish(state, job, job.ending, now, cause=job.cause, reason=job.reason, error=error, **loss)
+
+
+def worker_time(reported: int | None, otherwise: int | None) -> int | None:
+    return reported if reported is not None and 0 < reported <= LATEST_INSTANT else otherwise
+
+
+def _decide_failure(state: State, job: Job, outcome: Outcome, run: Run, now: int) -> Fact:
+    policy = state.policies.for_queue(job.queue)
+    attempts = job.attempts + 1
+    run |= {"attempts": attempts, "error": _error(job, outcome, run)}
+    if outcome.outcome == "failed_permanently":
+        return give_up(state, job, "failed_permanently", now, **run)
+    if attempts >= defaults.max_attempts(job, policy):
+        return give_up(state, job, "attempts_exhausted", now, **run)
+    backoff_ms = delay_ms(defaults.backoff(job, policy), attempts, job.id)
+    return change(
+        job, "failed", "retrying", now, ready_at=_ready_at(state, job, outcome, backoff_ms, now), **run
+    )
+
+
+def _ready_at(state: State, job: Job, outcome: Outcome, default_ms: int, now: int) -> int:
+    if outcome.ready_at is not None:
+        wait_ms = outcome.ready_at - now
+    else:
+        wait_ms = default_ms if outcome.delay_ms is None else outcome.delay_ms
+    return now + min(max(wait_ms, 0), state.policies.for_queue(job.queue).max_schedule_horizon_ms)
+
+
+def _error(job: Job, outcome: Outcome, run: Run, prefix: str = "") -> JobError:
+    if outcome.outcome == "unknown_type":
+        failure = _unknown_type(job)
+    else:
+        failure = cut_failure(outcome.error or Failure(outcome.outcome, outcome.reason or ""))
+    return JobError(
+        failure.type,
+        prefix + failure.message,
+        failure.trace,
+        run["worker"],
+        run.get("started_at"),
+        run["finished_at"],
+    )
+
+
+def _unknown_type(job: Job) -> Failure:
+    handler = "rollback handler" if job.ending else "handler"
+    return Failure("UnknownJobType", f"the worker has no {handler} for type {quoted(job.type)}")

@@ -1,0 +1,94 @@
+"""What makes an enqueue an `InvalidRequest`, whatever the policies say."""
+
+import re
+from operator import attrgetter
+
+from pipeline_state.backoff import backoff_problem
+from pipeline_state.priorities import MAX_PRIORITY
+from pipeline_state.records.commands import Enqueue
+from pipeline_state.records.policies import LONGEST_MS
+from pipeline_state.records.rejections import quoted
+
+LATEST_INSTANT = 253_402_300_799_999 - LONGEST_MS  # any duration can be added within the year 9999
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_BLOB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
+_KEYS = ("key", "unique_key", "idempotency_key")
+_RANGES = {
+    "priority": (0, MAX_PRIORITY),
+    "max_attempts": (1, 2**31 - 1),
+    "delay_ms": (-LONGEST_MS, 2**63 - 1),  # too long a delay is `ScheduledTooFar`
+    "ready_at": (-LONGEST_MS, 2**63 - 1),
+    "expires_in_ms": (0, LONGEST_MS),
+    "expires_at": (0, LATEST_INSTANT),
+    "timeout_ms": (1, LONGEST_MS),
+}
+_EXCLUSIVE = (
+    ("delay_ms", "ready_at"),
+    ("expires_in_ms", "expires_at"),
+    ("batch", "unique_key"),
+    ("batch", "blob"),
+    ("payload", "blob"),
+)
+_NEEDS = {"hold_key": "key", "unique_while": "unique_key"}
+
+_PLAIN_FIELDS = ("id", "payload", "send_id", "type", "queue", "encoding", "reply_to")
+_options_of = attrgetter(*(name for name in Enqueue.__struct_fields__ if name not in _PLAIN_FIELDS))
+_NONE_SET = _options_of(Enqueue(type=""))
+
+
+def is_plain(enqueue: Enqueue) -> bool:
+    """Most jobs set no option, and one comparison then stands for many checks."""
+    return bool(_options_of(enqueue) == _NONE_SET)
+
+
+def request_problem(enqueue: Enqueue) -> str | None:
+    problem = (
+        name_problem("type", enqueue.type)
+        or name_problem("queue", enqueue.queue)
+        or name_problem("id", enqueue.id)
+        or name_problem("encoding", enqueue.encoding)
+    )
+    if problem:
+        return problem
+    if enqueue.encoding is None and (enqueue.payload is not None or enqueue.blob is not None):
+        return "a payload needs an encoding, such as 'application/json'"
+    return None if is_plain(enqueue) else _option_problem(enqueue)
+
+
+def name_problem(field: str, name: str | None) -> str | None:
+    if name == "":
+        return f"{field} is empty: give it a value"
+    if name is not None and not name.isprintable() and _CONTROL_CHARACTER.search(name):
+        return f"{field} may hold no control character, but received {quoted(name)}"
+    return None
+
+
+def _option_problem(enqueue: Enqueue) -> str | None:
+    for name in _KEYS:
+        if getattr(enqueue, name) == "":
+            return f"{name} is empty: give it a value, or leave it out"
+    for name, (lowest, highest) in _RANGES.items():
+        if (value := getattr(enqueue, name)) is not None and not lowest <= value <= highest:
+            return f"{name} must be from {lowest} to {highest}, but received {value}"
+    for one, other in _EXCLUSIVE:
+        if getattr(enqueue, one) is not None and getattr(enqueue, other) is not None:
+            return f"{one} and {other} exclude each other: give one of them"
+    for name, needed in _NEEDS.items():
+        if getattr(enqueue, name) and getattr(enqueue, needed) is None:
+            return f"{name} has no effect without {needed}: add {needed}, or leave {name} out"
+    return _nested_problem(enqueue)
+
+
+def _nested_problem(enqueue: Enqueue) -> str | None:
+    if (retention := enqueue.retention) is not None:
+        for value in (retention.completed_ms, retention.dead_ms):
+            if value is not None and not 0 <= value <= LONGEST_MS:
+                return f"retention must be from 0 to {LONGEST_MS} ms, but received {value}"
+    if (batch := enqueue.batch) is not None and (batch.limit < 1 or batch.linger_ms < 0 or batch.key == ""):
+        return "a batch needs a limit of 1 or more, a linger of 0 or more, and a key that is not empty"
+    if (blob := enqueue.blob) is not None and not (
+        _BLOB_NAME.fullmatch(blob.name) and len(blob.sha256) == 64
+    ):
+        return f"a blob needs a name of letters, digits, - and _, and a SHA-256 in hex: received {quoted(blob.name)}"
+    return None if enqueue.backoff is None else backoff_problem(enqueue.backoff)

@@ -1,0 +1,50 @@
+"""The front of an index, in memory.
+
+A queue is read at the end where keys are deleted, and a seek across deleted keys is slow. So a head
+holds every entry below a horizon, and goes to the disk only to move the horizon forward. An urgent
+job, or one that returns to its old place, lands in memory and moves no cursor back.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+REFILL = 1024
+CAPACITY = 2 * REFILL
+
+
+class Head:
+    def __init__(self, scan_from: Callable[[bytes], Iterator[bytes]]) -> None:
+        self._scan_from = scan_from
+        self._positions: list[bytes] = []
+        self._horizon: bytes | None = b""  # None when the whole index is in memory
+
+    def first(self) -> bytes | None:
+        if not self._positions and self._horizon is not None:
+            self._positions = list(islice(self._scan_from(self._horizon), REFILL))
+            self._horizon = self._positions[-1] + b"\0" if len(self._positions) == REFILL else None
+        return self._positions[0] if self._positions else None
+
+    def skip(self) -> None:
+        """Hides the first entry until it is added again.
+
+        The entry stays in the index, and a refill may show it once more: callers check what they take.
+        """
+        del self._positions[0]
+
+    def add(self, position: bytes) -> None:
+        if self._horizon is not None and position >= self._horizon:
+            return
+        positions = self._positions
+        index = bisect_left(positions, position)
+        if index == len(positions) or positions[index] != position:
+            positions.insert(index, position)
+        if len(positions) > CAPACITY:
+            self._horizon = positions[REFILL]
+            del positions[REFILL:]
+
+    def discard(self, position: bytes) -> None:
+        positions = self._positions
+        index = bisect_left(positions, position)
+        if index < len(positions) and positions[index] == position:
+            del positions[index]

@@ -1,0 +1,66 @@
+"""The index entries that each primary record implies."""
+
+from struct import Struct
+
+from pipeline_state.lifecycle import FINISHED
+from pipeline_state.priorities import bucket_of
+from pipeline_state.records.bookkeeping import Claim
+from pipeline_state.records.jobs import Job, Receipt
+from pipeline_state.store import keys
+
+Entry = tuple[bytes, bytes]  # a group and a position
+
+SUSPECT_LOSSES = 2
+# A job that is in a delay topic still has a timer, set this much later, in case its wake-up is lost.
+WAKE_UP_GRACE_MS = 5_000
+
+_RANK = Struct(">HQ")
+
+
+def entries_of(key: bytes, record: Job | Receipt | Claim | None) -> list[Entry]:
+    if type(record) is Job:
+        entries = [place_of(record)]
+        if record.blocked and record.key is not None and record.turn is not None:
+            entries.append(
+                (keys.followers(record.queue, record.key), record.turn.to_bytes(8) + record.id.encode())
+            )
+        at = timer_of(record)
+    else:
+        entries = []
+        at = None if record is None or isinstance(record, Job) else record.until
+    if at is not None:
+        entries.append((keys.TIMERS, at.to_bytes(8) + key))
+    return entries
+
+
+def place_of(job: Job) -> Entry:
+    """Every job has one place: in a lane if it may be offered, or else under its state."""
+    if job.state == "ready" and not job.blocked:
+        lane = keys.lane(job.queue, bucket_of(job.priority), is_suspect(job))
+        return lane, _RANK.pack(job.priority, job.arrival) + job.id.encode()
+    return keys.others_in_state(job.queue, job.state), job.arrival.to_bytes(8) + job.id.encode()
+
+
+def is_suspect(job: Job) -> bool:
+    return job.losses >= SUSPECT_LOSSES
+
+
+def timer_of(job: Job) -> int | None:
+    """When the job next needs attention, if no worker brings it any."""
+    if job.state == "ready":
+        return None if job.ending else job.options.expires_at
+    if job.state in FINISHED:
+        return job.retain_until
+    if job.state == "running":
+        return None
+    due = job.ready_at + (WAKE_UP_GRACE_MS if job.in_delay_topic else 0)
+    return due if job.ending or job.options.expires_at is None else min(due, job.options.expires_at)
+
+
+def id_in_lane(position: bytes) -> str:
+    return position[_RANK.size :].decode()
+
+
+def number_and_rest(position: bytes) -> tuple[int, bytes]:
+    """Splits a position that starts with a time, a turn or an arrival."""
+    return int.from_bytes(position[:8]), position[8:]

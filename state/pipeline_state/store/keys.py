@@ -1,0 +1,77 @@
+"""The layout of keys. Primary records start with a lower-case letter, and index entries with a capital.
+
+An index entry is a group, which is scanned as a whole, followed by a position, which orders it.
+"""
+
+from functools import lru_cache
+
+CHECKPOINT = b"a"
+COUNTERS = b"c"
+POLICIES = b"p"
+QUEUES = b"q"
+JOBS = b"j"
+CLAIMS = b"k"
+GRANTS = b"g"
+DEAD_LETTERS = b"d"
+TIMERS = b"T"
+
+
+def end_of(prefix: bytes) -> bytes:
+    """The first key that sorts after every key with this prefix."""
+    kept = prefix.rstrip(b"\xff")
+    return kept[:-1] + bytes([kept[-1] + 1])
+
+
+def sized(text: str) -> bytes:
+    """Text behind its length, so that no name is a prefix of another."""
+    data = text.encode()
+    return len(data).to_bytes(4) + data
+
+
+_scope = lru_cache(maxsize=4096)(sized)
+
+
+def queue(name: str) -> bytes:
+    return QUEUES + _scope(name)
+
+
+def job(queue: str, job_id: str) -> bytes:
+    """Holds the job, and later its receipt, so that one look-up answers for an id."""
+    return JOBS + _scope(queue) + job_id.encode()
+
+
+def payload(queue: str, job_id: str) -> bytes:
+    return b"b" + _scope(queue) + job_id.encode()
+
+
+def claim(queue: str, sort: str, job_type: str, key: str) -> bytes:
+    return CLAIMS + _scope(queue) + _scope(sort) + _scope(job_type) + key.encode()
+
+
+def line(queue: str, key: str) -> bytes:
+    return b"l" + _scope(queue) + key.encode()
+
+
+def grant(first_token: int) -> bytes:
+    return GRANTS + first_token.to_bytes(8)
+
+
+def dead_letters(queue: str) -> bytes:
+    return DEAD_LETTERS + _scope(queue)
+
+
+@lru_cache(maxsize=4096)
+def lane(queue: str, bucket: str, suspect: bool) -> bytes:
+    """The jobs that may be offered, by priority and then age."""
+    return b"R" + _scope(queue) + bucket[0].encode() + bytes([suspect])
+
+
+@lru_cache(maxsize=4096)
+def others_in_state(queue: str, state: str) -> bytes:
+    """The jobs that are in no lane, by age. Only listings read it."""
+    return b"S" + _scope(queue) + sized(state)
+
+
+def followers(queue: str, key: str) -> bytes:
+    """The jobs that wait behind the first of an ordering key, by turn."""
+    return b"L" + _scope(queue) + sized(key)

@@ -1,0 +1,83 @@
+"""A disk in RocksDB."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, ReadOptions, WriteBatch
+
+from pipeline_state.store.disk import Change, OutsideFailure
+
+MEBIBYTE = 1024 * 1024
+_BLOCK_CACHE = Cache(64 * MEBIBYTE)  # one for the process, so that memory does not grow with shards
+
+
+class DiskFailure(OutsideFailure):
+    """RocksDB reported an error: the files are corrupt, or the disk is full or gone."""
+
+
+class RocksDisk:
+    # rocksdict raises plain `Exception`, hence the broad handlers.
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._db: Any = Rdict(str(path), _options())
+        except Exception as error:
+            raise DiskFailure(f"cannot open {path}: {error}") from error
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            value: bytes | None = self._db.get(key)
+        except Exception as error:
+            raise DiskFailure(f"cannot read the store: {error}") from error
+        return value
+
+    def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
+        # The bound keeps a seek from crossing deleted keys beyond it. The iterator does not own
+        # the bound, so `options` must live as long as this generator does.
+        options = ReadOptions()
+        options.set_iterate_upper_bound(stop)
+        try:
+            cursor = self._db.iter(options)
+            cursor.seek(start)
+            while cursor.valid():
+                yield cursor.key(), cursor.value()
+                cursor.next()
+            cursor.status()
+        except Exception as error:
+            raise DiskFailure(f"cannot scan the store: {error}") from error
+
+    def write(self, changes: Iterable[Change]) -> None:
+        batch = WriteBatch(raw_mode=True)
+        put, delete = batch.put, batch.delete
+        for key, value in changes:
+            if value is None:
+                delete(key)
+            else:
+                put(key, value)
+        try:
+            self._db.write(batch)
+        except Exception as error:
+            raise DiskFailure(f"cannot write the store: {error}") from error
+
+    def close(self) -> None:
+        try:
+            self._db.close()
+        except Exception as error:
+            raise DiskFailure(f"cannot close the store: {error}") from error
+
+
+def _options() -> Options:
+    tables = BlockBasedOptions()
+    tables.set_block_cache(_BLOCK_CACHE)
+    tables.set_bloom_filter(10, False)  # every enqueue looks for an id that is almost never there
+    options = Options(raw_mode=True)
+    options.create_if_missing(True)
+    options.set_block_based_table_factory(tables)
+    options.set_write_buffer_size(16 * MEBIBYTE)
+    options.set_memtable_prefix_bloom_ratio(0.05)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_compression_type(DBCompressionType.lz4())
+    options.set_max_open_files(32)
+    options.set_keep_log_file_num(2)
+    return options

@@ -1,0 +1,56 @@
+"""Fires what has fallen due: jobs, receipts and idempotency windows."""
+
+from msgspec.structs import replace
+
+from pipeline_state.journal import FACT_BYTES, Journal
+from pipeline_state.receipts import renewed_until
+from pipeline_state.records.commands import WakeUp
+from pipeline_state.records.jobs import Job
+from pipeline_state.rules.waiting import decide_time
+from pipeline_state.state import State
+from pipeline_state.store import keys
+from pipeline_state.store.indexes import number_and_rest
+
+
+def next_timer_at(state: State) -> int | None:
+    position = state.store.head(keys.TIMERS).first()
+    return None if position is None else number_and_rest(position)[0]
+
+
+def take_due_timer(journal: Journal) -> bytes | None:
+    """The key of the next record whose time has come."""
+    timers = journal.state.store.head(keys.TIMERS)
+    if (position := timers.first()) is None:
+        return None
+    at, key = number_and_rest(position)
+    if at > journal.now:
+        return None
+    timers.skip()
+    return key
+
+
+def fire(journal: Journal, key: bytes) -> None:
+    state = journal.state
+    journal.spend(FACT_BYTES // 2)
+    if key.startswith(keys.CLAIMS):
+        state.save_claim(key, None)
+    elif isinstance(entry := state.entry_at(key), Job):
+        if fact := decide_time(state, entry, journal.now):
+            journal.record(fact)
+    elif entry is not None:
+        until = renewed_until(state, entry, journal.now)
+        if until is None:
+            state.forget(entry)
+        else:
+            state.save(entry, replace(entry, until=until))
+
+
+def wake(journal: Journal, wake_up: WakeUp) -> None:
+    """A job is back from its delay topic. A store timer finishes what is left of its wait."""
+    job = journal.state.job(wake_up.queue, wake_up.job_id)
+    if job is None or job.sequence != wake_up.sequence or not job.in_delay_topic:
+        return
+    if fact := decide_time(journal.state, job, journal.now):
+        journal.record(fact)
+    else:
+        journal.state.save(job, replace(job, in_delay_topic=False))

@@ -1,0 +1,74 @@
+"""Jobs as others see them."""
+
+from msgspec.structs import replace
+
+from pipeline_state.records.jobs import Job, Receipt
+from pipeline_state.records.messages import JobView
+from pipeline_state.rules.defaults import max_attempts
+from pipeline_state.state import State
+
+
+def view_of(job: Job) -> JobView:
+    """What the job's own facts say of it."""
+    return JobView(
+        job.id,
+        job.queue,
+        job.type,
+        job.state,
+        priority=job.priority,
+        attempts=job.attempts,
+        max_attempts=job.options.max_attempts,
+        snoozes=job.snoozes,
+        losses=job.losses,
+        errors=job.errors,
+        cause=job.cause,
+        reason=job.reason,
+        key=job.key,
+        custom=job.custom,
+        payload=job.payload,
+        encoding=job.encoding,
+        blob=job.options.blob,
+        result=job.result,
+        enqueued_at=job.enqueued_at,
+        ready_at=job.ready_at,
+        started_at=job.started_at,
+        finished_at=job.finished_at,
+        expires_at=job.options.expires_at,
+        worker=job.worker,
+        parent_id=job.options.parent_id,
+        cancel_requested=job.cancel_requested,
+    )
+
+
+def live_view(state: State, entry: Job | Receipt, *, with_payload: bool) -> JobView | None:
+    """Adds what only the shard knows. A receipt of an id that never had a job gives None."""
+    if isinstance(entry, Receipt):
+        return _receipt_view(entry)
+    done, total = state.crews.of(entry.queue).progress.get(entry.id, (None, None))
+    return replace(
+        view_of(entry),
+        max_attempts=max_attempts(entry, state.policies.for_queue(entry.queue)),
+        payload=state.payload(entry) if with_payload else None,
+        progress_done=done,
+        progress_total=total,
+    )
+
+
+def _receipt_view(receipt: Receipt) -> JobView | None:
+    if receipt.type is None or receipt.state is None:
+        return None
+    return JobView(
+        receipt.id,
+        receipt.queue,
+        receipt.type,
+        receipt.state,
+        priority=receipt.priority,
+        attempts=receipt.attempts,
+        errors=receipt.errors,
+        cause=receipt.cause,
+        reason=receipt.reason,
+        result=receipt.result,
+        enqueued_at=receipt.enqueued_at,
+        started_at=receipt.started_at,
+        finished_at=receipt.finished_at,
+    )
