@@ -26,7 +26,7 @@ class Gate:
         return True
 
     def judge(self, check: Callable[[], Rejection | None], at: int) -> Rejection | None:
-        """Runs a check for a command appended `at`. None is refused under a policy that was already replaced."""
+        """Runs a check for a command appended `at`, again if a policy that refused it was out of date."""
         rejection = check()
         if rejection is not None and rejection.reason != "InvalidRequest" and self.catch_up(at):
             return check()

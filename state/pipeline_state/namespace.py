@@ -1,4 +1,4 @@
-"""What a shard must ask of the namespace as a whole. Either call may raise `OutsideFailure`."""
+"""What a shard must ask of the namespace as a whole. Any call may raise `OutsideFailure`."""
 
 from typing import Protocol
 
@@ -11,6 +11,9 @@ class Namespace(Protocol):
 
     def claim_queue(self, name: str, limit: int) -> bool:
         """Counts a queue among the namespace's, unless `limit` others are ahead of it."""
+
+    def release_queue(self, name: str) -> None:
+        """Stops counting a deleted queue. Releasing a queue that has no claim changes nothing."""
 
 
 class LocalNamespace:
@@ -27,3 +30,6 @@ class LocalNamespace:
         if len(self.queues) < limit:
             self.queues.add(name)
         return name in self.queues
+
+    def release_queue(self, name: str) -> None:
+        self.queues.discard(name)

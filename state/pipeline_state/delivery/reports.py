@@ -22,8 +22,8 @@ MAX_WORKER_ID_CHARACTERS = 256
 def report_problem(report: Report) -> str | None:
     if problem := name_problem("worker", report.worker) or name_problem("queue", report.queue):
         return problem
-    if len(report.worker) > MAX_WORKER_ID_CHARACTERS:
-        return f"a worker's id has at most {MAX_WORKER_ID_CHARACTERS} characters, but received {len(report.worker)}"
+    if (size := len(report.worker)) > MAX_WORKER_ID_CHARACTERS:
+        return f"a worker's id has at most {MAX_WORKER_ID_CHARACTERS} characters, but received {size}"
     if any(held.first > held.last for held in report.held) or _count_held(report) > MAX_HELD_TOKENS:
         return f"held must be rising ranges of at most {MAX_HELD_TOKENS} tokens in all"
     return None

@@ -24,10 +24,11 @@ def settle(journal: Journal, crew: Crew, worker: Worker, number: int, outcome: O
         return
 
     job = state.known_job(grant.queue, token.job_id)
-    if outcome is None:
-        fact = decide_loss(state, job, worker.id, journal.now)
-    else:
-        fact = decide_outcome(state, job, outcome, worker.id, journal.now)
+    fact = (
+        decide_loss(state, job, worker.id, journal.now)
+        if outcome is None
+        else decide_outcome(state, job, outcome, worker.id, journal.now)
+    )
     if still_running:
         crew.let_linger(worker, number)
     else:

@@ -38,7 +38,7 @@ class Offer(Record, frozen=True, kw_only=True):
     worker: str | None = None
     report: int = 0  # the number of the report that it answers
     lease_ms: int
-    follows: int | None = None  # the first token of a more urgent offer sent with it, in another bucket
+    follows: int | None = None  # the first token of the previous offer to this worker in the same step
     jobs: list[OfferedJob]
 
 

@@ -44,7 +44,8 @@ def decide_outcome(state: State, job: Job, outcome: Outcome, worker: str, now: i
         case "completed":
             result = outcome.result
             if result is not None and len(result) > MAX_RESULT_BYTES:
-                result, reason_given = None, f"its result of {len(result):,} bytes was too large to keep"
+                reason_given = f"its result of {len(result):,} bytes was too large to keep"
+                result = None
             return finish(
                 state,
                 job,

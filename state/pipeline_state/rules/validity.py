@@ -90,5 +90,8 @@ def _nested_problem(enqueue: Enqueue) -> str | None:
     if (blob := enqueue.blob) is not None and not (
         _BLOB_NAME.fullmatch(blob.name) and len(blob.sha256) == 64
     ):
-        return f"a blob needs a name of letters, digits, - and _, and a SHA-256 in hex: received {quoted(blob.name)}"
+        return (
+            "a blob needs a name of letters, digits, - and _, and a SHA-256 in hex, "
+            f"but received {quoted(blob.name)} and {quoted(blob.sha256)}"
+        )
     return None if enqueue.backoff is None else backoff_problem(enqueue.backoff)
