@@ -85,7 +85,8 @@ def test_the_records_of_a_topic_are_told_apart():
 
 
 def test_a_worker_can_report_in_json():
-    text = """{"worker": "w", "queue": "q", "number": 1, "held": null, "partitions": {"high": [0]}, "outcomes": [
+    text = """{"worker": "w", "queue": "q", "number": 1, "held": null, "partitions": {"high": [0]},
+        "outcomes": [
         {"token": 1, "outcome": "completed", "result": {"sent": true}, "started_at": "1970-01-01T00:00:01Z"},
         {"token": 2, "outcome": "failed", "error": {"type": "Timeout"}}]}"""
     outcomes = [

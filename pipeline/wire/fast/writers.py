@@ -46,7 +46,7 @@ def writer_for(shape: RecordShape) -> Writer:
 
 
 def _write_nullable_fields(source: FunctionSource, fields: dict[str, Shape]) -> None:
-    """Most of these neighbours are null, so nulls are only counted, and go out with the next field that is set."""
+    """Most of these neighbours are null, so nulls are counted, and go out with the next set field."""
     nulls = [_NULL * count for count in range(len(fields) + 1)]
     nulls_then_set = source.constant([run + _NOT_NULL for run in nulls])
     source.add("written = 0")
