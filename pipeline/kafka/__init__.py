@@ -1,0 +1,1 @@
+"""What every role needs of Kafka: clients, topics, and the namespace's `config`."""

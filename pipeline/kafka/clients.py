@@ -1,0 +1,100 @@
+"""Makes Kafka clients. Users' properties win over our tuning, but never over what correctness needs."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
+from confluent_kafka.admin import AdminClient
+
+from pipeline.errors import InvalidOption, Unavailable
+from pipeline.settings import Settings
+from pipeline.wire.topics import Topics
+
+Client = TypeVar("Client")
+Properties = Mapping[str, Any]
+
+REQUEST_TIMEOUT_SECONDS = 10
+# Above the highest `max_message_bytes` that a policy may set. Topics enforce the actual one.
+_LARGEST_RECORD_BYTES = 68 * 2**20
+_REPEAT_WARNING_SECONDS = 30
+
+_TUNING = {
+    "socket.nagle.disable": True,
+    "retry.backoff.ms": 5,
+    "reconnect.backoff.max.ms": 1000,
+    # librdkafka would write to stderr. Its errors reach `Troubles`, which says them once.
+    "log_level": 0,
+}
+
+log = logging.getLogger("pipeline.kafka")
+
+
+class Troubles:
+    """Remembers a client's last connection error, since a timeout alone does not say what to fix."""
+
+    def __init__(self, settings: Settings, *, warn: bool = False) -> None:
+        self._address = settings.bootstrap_servers
+        self._warn = warn
+        self._warn_again_at = 0.0
+        self._last = ""
+
+    def __call__(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            return
+        self._last = error.str()
+        if self._warn and time.monotonic() >= self._warn_again_at:
+            self._warn_again_at = time.monotonic() + _REPEAT_WARNING_SECONDS
+            log.warning("%s", self.unavailable(), extra={"event": "kafka_unavailable"})
+
+    def unavailable(self) -> Unavailable:
+        cause = f" ({self._last})" if self._last else ""
+        return Unavailable(
+            f"Kafka at {self._address} does not answer{cause}. Start one with `pipeline dev` or "
+            "`pipeline broker`, or correct PIPELINE_BOOTSTRAP_SERVERS and any PIPELINE_KAFKA__* settings."
+        )
+
+
+def new_producer(settings: Settings, required: Properties) -> Producer:
+    tuning = {"linger.ms": 0, "message.max.bytes": _LARGEST_RECORD_BYTES}
+    return _make(Producer, settings, tuning, required)
+
+
+def new_consumer(settings: Settings, required: Properties) -> Consumer:
+    """Reads committed records. Unless `required` names a group, it is meant for `assign()`."""
+    tuning = {"fetch.queue.backoff.ms": 5, "fetch.error.backoff.ms": 50, "fetch.wait.max.ms": 100}
+    always = {
+        "group.id": Topics(settings.namespace).group("readers"),
+        "isolation.level": "read_committed",
+        "enable.auto.commit": False,
+        "auto.offset.reset": "error",
+    }
+    return _make(Consumer, settings, tuning, {**always, **required})
+
+
+def new_admin(settings: Settings, troubles: Troubles | None = None) -> AdminClient:
+    return _make(AdminClient, settings, {}, {"error_cb": troubles} if troubles else {})
+
+
+def poll_batch(consumer: Consumer, timeout_seconds: float, most: int = 2000) -> list[Message]:
+    """Waits only for the first record. `consume` alone would wait until it had them all."""
+    first = consumer.poll(timeout_seconds)
+    return [] if first is None else [first, *consumer.consume(most, 0)]
+
+
+def error_of(exception: KafkaException) -> KafkaError:
+    error: KafkaError = exception.args[0]
+    return error
+
+
+def _make(
+    client: Callable[[dict[str, Any]], Client], settings: Settings, tuning: Properties, required: Properties
+) -> Client:
+    address = {"bootstrap.servers": settings.bootstrap_servers, "client.id": "pipeline"}
+    try:
+        return client({**address, **_TUNING, **tuning, **settings.kafka, **required})
+    except KafkaException as error:
+        raise InvalidOption(
+            f"librdkafka refuses its settings: {error_of(error).str()}. Correct PIPELINE_KAFKA__*."
+        ) from None

@@ -1,0 +1,81 @@
+"""Reads partitions up to where they end now."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from pipeline.errors import SetupError, Unavailable
+from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, Troubles, error_of, new_consumer, poll_batch
+from pipeline.settings import Settings
+
+Partition = tuple[str, int]
+
+# Longer than a transaction can stay open, since an open one holds back every committed reader.
+_STALL_SECONDS = 45
+
+
+def partition_count(client: AdminClient | Consumer, topic: str, timeout_seconds: float = 5) -> int:
+    """0 if there is no such topic. Raises `KafkaException` if the broker does not say."""
+    found = client.list_topics(topic, timeout=timeout_seconds).topics[topic]
+    if found.error is not None and found.error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        raise SetupError(
+            f"Kafka denies access to {topic}. Grant the ACLs that `pipeline setup --print` lists."
+        )
+    return 0 if found.error is not None else len(found.partitions)
+
+
+def offsets_of(
+    admin: AdminClient,
+    partitions: Iterable[Partition],
+    spec: OffsetSpec | None = None,
+    timeout_seconds: float = REQUEST_TIMEOUT_SECONDS,
+) -> dict[Partition, int]:
+    """By default the ends, open transactions included: a commit may have returned before its marker."""
+    wanted = {TopicPartition(*partition): spec or OffsetSpec.latest() for partition in partitions}
+    answers = admin.list_offsets(
+        wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=timeout_seconds
+    )
+    return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+
+
+def read_to_end(
+    settings: Settings, topic: str, starts: Mapping[int, int], ends: Mapping[int, int]
+) -> Iterator[list[Message]]:
+    """Batches of the committed records in each partition's range. A batch may be empty, as time passes."""
+    left = {partition: end for partition, end in ends.items() if end > max(starts[partition], 0)}
+    if not left:
+        return
+    troubles = Troubles(settings)
+    properties = {"enable.partition.eof": True, "fetch.wait.max.ms": 10, "error_cb": troubles}
+    with closing(new_consumer(settings, properties)) as consumer:
+        consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in left])
+        stalls_at = time.monotonic() + _STALL_SECONDS
+        while left:
+            messages = poll_batch(consumer, 0.2, most=10_000)
+            if messages:
+                stalls_at = time.monotonic() + _STALL_SECONDS
+            elif time.monotonic() > stalls_at:
+                raise troubles.unavailable()
+            yield _within(messages, left)
+
+
+def _within(messages: list[Message], left: dict[int, int]) -> list[Message]:
+    """Markers and compaction leave gaps, so a partition may end with an end-of-file and no record."""
+    records = []
+    for message in messages:
+        partition, offset, error = message.partition() or 0, message.offset() or 0, message.error()
+        if error is not None and error.code() != KafkaError._PARTITION_EOF:
+            raise KafkaException(error)
+        end = left.get(partition, -1)
+        if error is None and offset < end:
+            records.append(message)
+        if offset + (error is None) >= end:
+            left.pop(partition, None)
+    return records
+
+
+def unavailable(error: KafkaException, doing: str) -> Unavailable:
+    return Unavailable(f"Kafka failed while {doing}: {error_of(error).str()}")

@@ -1,0 +1,1 @@
+"""Runs shards: reads their input, steps their rules, and makes each step durable."""

@@ -1,0 +1,95 @@
+"""A shard's input that has been fetched and not yet stepped. The reader fills it, and the shard empties it."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from pipeline.kafka.reading import Partition
+from pipeline.wire.topics import Topics
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+FULL_BYTES = 8 * 2**20
+_RECORD_BYTES = 256
+
+
+class Incoming(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    at: int  # when the broker appended it
+    value: bytes | None
+    headers: Headers | None = None
+    gap_from: int | None = None  # set if the records from there up to this one are gone
+
+
+class Feed:
+    """One partition's records, in order."""
+
+    def __init__(self, topic: str, partition: int, next_offset: int, delay_ms: int = 0) -> None:
+        self.topic = topic
+        self.partition = partition
+        self.next_offset = next_offset  # the first that no step has taken
+        self.delay_ms = delay_ms
+        self._records: deque[Incoming] = deque()
+        # Two counters, so that each has one writing thread.
+        self._added_bytes = self._taken_bytes = 0
+
+    @property
+    def size_bytes(self) -> int:
+        return self._added_bytes - self._taken_bytes
+
+    def add(self, record: Incoming) -> None:
+        self._added_bytes += _RECORD_BYTES + len(record.value or b"")
+        self._records.append(record)
+
+    def due_at(self) -> int | None:
+        if not self._records:
+            return None
+        return self._records[0].at + self.delay_ms if self.delay_ms else 0
+
+    def take(self, now: int) -> Iterator[Incoming]:
+        """The records that are here and due, for as long as the caller reads."""
+        for _ in range(len(self._records)):
+            if self.delay_ms and self._records[0].at + self.delay_ms > now:
+                return
+            record = self._records.popleft()
+            self._taken_bytes += _RECORD_BYTES + len(record.value or b"")
+            self.next_offset = record.offset + 1
+            yield record
+
+
+class Inbox:
+    def __init__(self, topics: Topics, shard: int, offsets: Mapping[Partition, int]) -> None:
+        self._topics = topics
+        self._offsets = offsets
+        self.news = threading.Event()
+        # These come first in a step, so that a burst of enqueues starves neither workers nor operators.
+        self.urgent = [
+            self._feed(topics.control, shard),
+            self._feed(topics.outcomes, shard),
+            *(self._feed(topic, shard, tier_ms) for tier_ms, topic in topics.delays.items()),
+        ]
+        self.enqueues = [self._feed(topics.forwarded, shard), self._feed(topics.enqueue, shard)]
+
+    @property
+    def feeds(self) -> list[Feed]:
+        return self.urgent + self.enqueues
+
+    def add_partition(self, topic: str, partition: int) -> Feed | None:
+        """For a topic that has been given more partitions than there are shards."""
+        if any((feed.topic, feed.partition) == (topic, partition) for feed in self.feeds):
+            return None
+        feed = self._feed(topic, partition)
+        (self.enqueues if topic == self._topics.enqueue else self.urgent).append(feed)
+        return feed
+
+    def due_at(self) -> int | None:
+        return min((at for feed in self.feeds if (at := feed.due_at()) is not None), default=None)
+
+    def offsets(self) -> dict[Partition, int]:
+        return {**self._offsets, **{(feed.topic, feed.partition): feed.next_offset for feed in self.feeds}}
+
+    def _feed(self, topic: str, partition: int, delay_ms: int = 0) -> Feed:
+        return Feed(topic, partition, self._offsets.get((topic, partition), 0), delay_ms)

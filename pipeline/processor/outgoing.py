@@ -1,0 +1,111 @@
+"""Turns a step's effects into Kafka records."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from pipeline.wire.codec import Codec
+from pipeline.wire.topics import Topics
+from pipeline_state.effects import Effects, Refused
+from pipeline_state.policy_book import PolicyBook
+from pipeline_state.records.commands import Origin
+from pipeline_state.records.facts import Fact
+from pipeline_state.records.messages import RejectedRecord
+
+# topic, value, key, partition, headers
+Outgoing = tuple[str, bytes | None, bytes | None, int, Sequence[tuple[str, bytes | None]] | None]
+
+STEP_HEADER = "pipeline-step"
+MAX_ORIGINAL_BYTES = 65_536
+
+
+class Addresser:
+    def __init__(self, codec: Codec, topics: Topics, shard: int) -> None:
+        self._encode, self._topics, self._shard = codec.encode, topics, shard
+
+    def history(self, facts: list[Fact], policies: PolicyBook, step: int) -> list[Outgoing]:
+        private = {
+            queue
+            for queue in {fact.queue for fact in facts}
+            if queue is not None and not policies.for_queue(queue).history_payloads
+        }
+        if private:
+            facts = [redacted(fact) if fact.queue in private else fact for fact in facts]
+        topic, shard, encode = self._topics.history, self._shard, self._encode
+        records: list[Outgoing] = [
+            (topic, encode(fact, topic), fact.job_id.encode() if fact.job_id else None, shard, None)
+            for fact in facts
+        ]
+        if records:
+            records[-1] = (*records[-1][:4], [(STEP_HEADER, str(step).encode())])
+        return records
+
+    def deliveries(self, effects: Effects) -> Iterator[Outgoing]:
+        """What goes to a queue's own topics."""
+        for bucket, partition, offer in effects.offers:
+            topic = self._topics.ready(offer.queue, bucket)
+            key = offer.worker or offer.jobs[0].job_id
+            yield topic, self._encode(offer, topic), key.encode(), partition, None
+        for letter in effects.dead_letters:
+            topic = self._topics.dead(letter.queue)
+            yield topic, self._encode(letter, topic), letter.id.encode(), 0, None
+
+    def others(self, effects: Effects, originals: list[tuple[Origin, bytes | None]]) -> Iterator[Outgoing]:
+        for tier_ms, wake_up in effects.wake_ups:
+            topic = self._topics.delays[tier_ms]
+            yield topic, self._encode(wake_up, topic), wake_up.job_id.encode(), self._shard, None
+        values = dict(originals) if effects.refused else {}
+        for refused in effects.refused:
+            topic, record = self._topics.rejected, self._rejected(refused, values.get(refused.origin))
+            yield (
+                topic,
+                self._encode(record, topic),
+                record.job_id.encode() if record.job_id else None,
+                0,
+                None,
+            )
+        for name in effects.unused_blobs:
+            yield self._topics.unused_blobs, name.encode(), None, 0, None
+
+    def messages(self, effects: Effects) -> Iterator[Outgoing]:
+        """Keyed by whom they are for, so that other readers of the partition need not decode them."""
+        for to, reply in effects.replies:
+            if self._topics.may_reply_to(to.topic) and to.partition >= 0:
+                yield (
+                    to.topic,
+                    self._encode(reply, self._topics.replies),
+                    reply.request_id.encode(),
+                    to.partition,
+                    None,
+                )
+        for partition, notice in effects.notices:
+            topic = self._topics.notices
+            yield topic, self._encode(notice, topic), notice.worker.encode(), partition, None
+        for partition, answer in effects.answers:
+            topic = self._topics.answers
+            yield topic, self._encode(answer, topic), answer.request_id.encode(), partition, None
+
+    def _rejected(self, refused: Refused, value: bytes | None) -> RejectedRecord:
+        fact, origin, item = refused
+        assert fact.rejection is not None
+        original = (value or b"") if item is None else self._encode(item[1], self._topics.enqueue)
+        return RejectedRecord(
+            fact.rejection,
+            fact.at,
+            origin.topic,
+            origin.partition,
+            origin.offset,
+            item=None if item is None else item[0],
+            job_id=fact.job_id,
+            queue=fact.queue,
+            type=fact.type,
+            original=original[:MAX_ORIGINAL_BYTES],
+            original_size_bytes=len(original),
+        )
+
+
+def redacted(fact: Fact) -> Fact:
+    """For a queue with `history_payloads = false`. A reason may quote a result, or a handler's words."""
+    error = fact.error and replace(fact.error, message="", trace="")
+    reason = fact.reason if fact.actor is not None else None
+    return replace(fact, payload=None, result=None, error=error, reason=reason, redacted=True)

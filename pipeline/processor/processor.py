@@ -1,0 +1,179 @@
+"""A processor: opens the shards that the group gives it, and opens them again when they fail."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from confluent_kafka import KafkaException
+from filelock import FileLock, Timeout
+
+from pipeline.background import Background
+from pipeline.errors import PipelineError, SetupError
+from pipeline.kafka.namespace import Namespace
+from pipeline.kafka.reading import partition_count
+from pipeline.kafka.setup import create_namespace
+from pipeline.kafka.topic_admin import TopicAdmin
+from pipeline.processor.messenger import Messenger
+from pipeline.processor.ownership import Ownership
+from pipeline.processor.provisioner import Provisioner
+from pipeline.processor.reader import Reader
+from pipeline.processor.restoring import namespace_path
+from pipeline.processor.shard import Services, Shard
+from pipeline.processor.shared_namespace import SharedNamespace
+from pipeline.processor.trimming import trim_input
+from pipeline.settings import Settings
+from pipeline.wire.factory import publish_schemas
+from pipeline_state.effects import Effects
+from pipeline_state.engine import Engine
+from pipeline_state.journal import STEP_BYTES
+
+# A revoked shard serves until its next owner fences it, and stays open if it is handed straight back.
+_LINGER_SECONDS = 2
+_LONGEST_REOPEN_PAUSE_SECONDS = 5
+_SMALLEST_STEP_BYTES = 16_384
+_SHOW_PROGRESS_SECONDS = 5
+_LOOK_FOR_PARTITIONS_SECONDS = 2
+_TRIM_SECONDS = 300
+
+log = logging.getLogger("pipeline.processor")
+
+
+class Processor:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.shards: dict[int, Shard] = {}
+        self.observers: list[Callable[[Engine, Effects], None]] = []  # called on a shard's thread
+        self.services: Services | None = None
+        self.is_ready = False  # it has joined the group, and all its shards serve
+        self._reopenings: dict[int, tuple[float, float]] = {}  # the last pause, and when it ends
+
+    def run(self, stop: threading.Event) -> None:
+        """Returns after `stop` is set. Raises if Kafka cannot be reached at the start, and never later."""
+        with ExitStack() as cleanup:
+            cleanup.enter_context(_claim_folder(self.settings))
+            background = Background()
+            services = self.services = self._start_services(cleanup, background)
+            ownership = cleanup.enter_context(closing(Ownership(services.namespace, self._check_fence)))
+            cleanup.callback(self._close_shards)
+            show_progress_at = 0.0
+            while not stop.is_set():
+                ownership.poll(0.05)
+                background.check()
+                self._reconcile(ownership, services)
+                if time.monotonic() > show_progress_at:
+                    show_progress_at = time.monotonic() + _SHOW_PROGRESS_SECONDS
+                    ownership.show_progress(self._stepped_offsets())
+
+    def _start_services(self, cleanup: ExitStack, background: Background) -> Services:
+        create_namespace(self.settings)
+        namespace = cleanup.enter_context(Namespace(self.settings, warn=True))
+        publish_schemas(namespace.codec, namespace.topics)
+        admin = TopicAdmin(self.settings)
+        reader = cleanup.enter_context(closing(Reader(self.settings)))
+        messenger = cleanup.enter_context(closing(Messenger(namespace)))
+        provisioner = Provisioner(namespace, admin, self._wake_shards)
+        shared = SharedNamespace(namespace)
+        services = Services(
+            namespace, admin, reader, messenger, provisioner, shared, observers=self.observers
+        )
+        namespace.on_change = self._wake_shards
+        cleanup.callback(background.stop)
+        background.repeat("reader", reader.poll)
+        background.repeat("messenger", messenger.poll, 0.1)
+        background.repeat("provisioner", provisioner.poll)
+        background.repeat("partitions", lambda: _count_partitions(services), _LOOK_FOR_PARTITIONS_SECONDS)
+        background.repeat("trimmer", lambda: self._trim(admin), _TRIM_SECONDS)
+        return services
+
+    def _reconcile(self, ownership: Ownership, services: Services) -> None:
+        for number, shard in list(self.shards.items()):
+            if number not in ownership.owned:
+                if shard.has_ended:
+                    del self.shards[number]
+                elif time.monotonic() > ownership.revoked_at[number] + _LINGER_SECONDS:
+                    shard.stop()
+        for number in sorted(ownership.owned):
+            last = self.shards.get(number)
+            may_open = last is None or (last.has_ended and self._may_reopen(last))
+            if may_open and ownership.confirm(number):
+                step_bytes = STEP_BYTES if last is None else max(last.step_bytes // 2, _SMALLEST_STEP_BYTES)
+                self.shards[number] = Shard(number, services, step_bytes)
+        serving = {number for number, shard in self.shards.items() if shard.stepper is not None}
+        self.is_ready = ownership.has_joined and ownership.owned <= serving
+
+    def _may_reopen(self, shard: Shard) -> bool:
+        """At once after a lone failure, and ever more slowly while they go on."""
+        pause_seconds, ends_at = self._reopenings.get(shard.number, (0, 0))
+        now = time.monotonic()
+        if now < ends_at:
+            return False
+        is_repeat = now < ends_at + _LONGEST_REOPEN_PAUSE_SECONDS
+        pause_seconds = min(2 * pause_seconds, _LONGEST_REOPEN_PAUSE_SECONDS) if is_repeat else 0.25
+        self._reopenings[shard.number] = (pause_seconds, now + pause_seconds)
+        return True
+
+    def _check_fence(self, number: int) -> None:
+        """A shard that comes back while it is still open may have had another owner in between."""
+        if shard := self.shards.get(number):
+            shard.wake(to_commit=True)
+
+    def _wake_shards(self) -> None:
+        for shard in list(self.shards.values()):
+            shard.wake()
+
+    def _stepped_offsets(self) -> dict[tuple[str, int], int]:
+        steppers = [stepper for shard in self.shards.values() if (stepper := shard.stepper) is not None]
+        return {
+            partition: offset for stepper in steppers for partition, offset in stepper.inbox.offsets().items()
+        }
+
+    def _trim(self, admin: TopicAdmin) -> None:
+        for shard in list(self.shards.values()):
+            if (stepper := shard.stepper) is not None:
+                try:
+                    trim_input(admin.client, stepper.checkpoint)
+                except KafkaException as error:
+                    fields = {"event": "trim_failed", "shard": shard.number}
+                    log.warning("Shard %d's old input stays for now: %s", shard.number, error, extra=fields)
+
+    def _close_shards(self) -> None:
+        self.is_ready = False
+        for shard in self.shards.values():
+            shard.stop()
+        for shard in self.shards.values():
+            shard.join()
+        self.shards = {}
+
+
+def _count_partitions(services: Services) -> None:
+    topics = (services.namespace.topics.enqueue, services.namespace.topics.outcomes)
+    try:
+        services.input_partitions = {
+            topic: partition_count(services.admin.client, topic, 1) for topic in topics
+        }
+    except (KafkaException, PipelineError):
+        return  # the shards report an outage
+
+
+@contextmanager
+def _claim_folder(settings: Settings) -> Iterator[None]:
+    folder = namespace_path(settings)
+    lock = FileLock(folder / "lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise SetupError(
+            f"Another processor is using {folder}. Give each one a folder of its own, "
+            "with --state-dir or PIPELINE_STATE_DIR."
+        ) from None
+    except OSError as error:
+        raise SetupError(
+            f"Cannot use {folder}: {error.strerror}. Set PIPELINE_STATE_DIR to another."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,95 @@
+"""One consumer that fetches for all of a processor's shards, so that connections do not grow with shards."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from queue import SimpleQueue
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
+
+from pipeline.kafka.clients import new_consumer, poll_batch
+from pipeline.kafka.reading import Partition
+from pipeline.processor.inbox import FULL_BYTES, Feed, Inbox, Incoming
+from pipeline.settings import Settings
+
+_POLL_SECONDS = 0.05
+
+log = logging.getLogger("pipeline.processor")
+
+
+class Reader:
+    """`follow` and `drop` may be called from any thread. The consumer is used only by the one that polls."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._consumer = new_consumer(settings, {"queued.max.messages.kbytes": 16_384})
+        self._feeds: dict[Partition, tuple[Feed, Inbox]] = {}
+        self._paused: set[Partition] = set()
+        self._gaps: dict[Partition, int] = {}
+        self._orders: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def follow(self, inbox: Inbox, feeds: Sequence[Feed]) -> None:
+        self._orders.put(partial(self._assign, inbox, feeds))
+
+    def drop(self, inbox: Inbox) -> None:
+        self._orders.put(partial(self._unassign, inbox))
+
+    def poll(self) -> None:
+        while not self._orders.empty():
+            self._orders.get()()
+        filled = {self._file(message) for message in poll_batch(self._consumer, _POLL_SECONDS)}
+        for partition in filled | self._paused:
+            if partition is not None:
+                self._pace(partition)
+        for partition in filled:
+            if partition is not None:
+                self._feeds[partition][1].news.set()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _file(self, message: Message) -> Partition | None:
+        topic, number = partition = (message.topic() or "", message.partition() or 0)
+        if partition not in self._feeds:
+            return None
+        feed = self._feeds[partition][0]
+        if (error := message.error()) is not None:
+            self._recover(feed, error)
+            return None
+        gap_from = self._gaps.pop(partition, None) if self._gaps else None
+        offset, at = message.offset() or 0, message.timestamp()[1]
+        feed.add(Incoming(topic, number, offset, at, message.value(), message.headers(), gap_from))  # type: ignore[arg-type]
+        return partition
+
+    def _recover(self, feed: Feed, error: KafkaError) -> None:
+        fields = {"event": "input_failed", "topic": feed.topic, "partition": feed.partition}
+        log.error("Cannot read %s [%d]: %s", feed.topic, feed.partition, error.str(), extra=fields)
+        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self._gaps[feed.topic, feed.partition] = feed.next_offset
+            self._consumer.incremental_unassign([TopicPartition(feed.topic, feed.partition)])
+            self._consumer.incremental_assign([TopicPartition(feed.topic, feed.partition, OFFSET_BEGINNING)])
+
+    def _pace(self, partition: Partition) -> None:
+        """A pause drops what was fetched ahead, so it is rare: at a full feed, until that is half empty."""
+        size_bytes = self._feeds[partition][0].size_bytes
+        if partition in self._paused and size_bytes < FULL_BYTES // 2:
+            self._paused.remove(partition)
+            self._consumer.resume([TopicPartition(*partition)])
+        elif partition not in self._paused and size_bytes > FULL_BYTES:
+            self._paused.add(partition)
+            self._consumer.pause([TopicPartition(*partition)])
+
+    def _assign(self, inbox: Inbox, feeds: Sequence[Feed]) -> None:
+        self._feeds |= {(feed.topic, feed.partition): (feed, inbox) for feed in feeds}
+        self._consumer.incremental_assign(
+            [TopicPartition(feed.topic, feed.partition, feed.next_offset) for feed in feeds]
+        )
+
+    def _unassign(self, inbox: Inbox) -> None:
+        partitions = {partition for partition, (_, owner) in self._feeds.items() if owner is inbox}
+        # A partition stays paused through an unassign, and would never be read again.
+        self._consumer.resume([TopicPartition(*partition) for partition in partitions & self._paused])
+        self._consumer.incremental_unassign([TopicPartition(*partition) for partition in partitions])
+        self._paused -= partitions
+        for partition in partitions:
+            del self._feeds[partition]
+            self._gaps.pop(partition, None)

@@ -1,0 +1,171 @@
+"""Reads input records, and gives each to its home: this shard's rules, or another shard.
+
+Kafka clients disagree on partitioning, so a record's home is computed from its content.
+"""
+
+import logging
+from collections.abc import Sequence
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from pipeline.processor.inbox import Headers, Incoming
+from pipeline.processor.outgoing import Outgoing
+from pipeline.wire.codec import Codec, Unreadable
+from pipeline.wire.topics import Topics, home_shard
+from pipeline_state.engine import Command, Engine
+from pipeline_state.intake import derived_id
+from pipeline_state.records.commands import (
+    Control,
+    Enqueue,
+    EnqueueMany,
+    Origin,
+    Report,
+    Request,
+    Tick,
+    WakeUp,
+)
+from pipeline_state.records.rejections import invalid, quoted
+
+# On `forwarded`: where the record first arrived, and which jobs of a bulk are meant.
+ROUTE_HEADER = "pipeline-route"
+Route = tuple[Origin, list[int] | None]
+
+# Half of a topic's spare room. The rest is for the route.
+_ENVELOPE_BYTES = 2**19
+_LONGEST_TRACE_HEADER_BYTES = 512
+
+log = logging.getLogger("pipeline.processor")
+
+
+class Router:
+    def __init__(self, engine: Engine, codec: Codec, topics: Topics, shards: int) -> None:
+        self._engine, self._codec, self._topics, self._shards = engine, codec, topics, shards
+        self._expected: dict[str, tuple[type[Command], ...]] = {
+            topics.enqueue: (Enqueue, EnqueueMany, Request),
+            topics.forwarded: (Enqueue, EnqueueMany, Request),
+            topics.outcomes: (Report, Tick),
+            topics.control: (Control,),
+            **dict.fromkeys(topics.delays.values(), (WakeUp,)),
+        }
+        self._has_warned_of_keys = False
+        self.forwards: list[Outgoing] = []
+        self.originals: list[tuple[Origin, bytes | None]] = []  # of this step, in case they are rejected
+
+    def route(self, record: Incoming) -> None:
+        origin, items = self._route_of(record)
+        if record.gap_from is not None:
+            self._report_gap(record)
+        self.originals.append((origin, record.value))
+        self._engine.journal.spend(64 + len(record.value or b"") // 4)
+        try:
+            command = self._read(record)
+        except Unreadable as error:
+            self._refuse(record, origin, error)
+            return
+        match command:
+            case EnqueueMany() if not command.atomic:
+                self._split(
+                    record, origin, command.jobs, range(len(command.jobs)) if items is None else items
+                )
+            case _ if (home := self._home_of(command)) != self._engine.shard:
+                self._forward(record, home, (origin, None), [command] if isinstance(command, Enqueue) else [])
+            case _:
+                self._engine.handle(command, origin)
+
+    def _read(self, record: Incoming) -> Command:
+        limit = self._engine.state.policies.policies.limits.max_message_bytes + _ENVELOPE_BYTES
+        if (size := len(record.value or b"")) > limit and record.topic != self._topics.forwarded:
+            raise Unreadable(
+                f"The record has {size:,} bytes, and {limit:,} is the most. Send less, or raise max_message_bytes."
+            )
+        command = self._codec.decode(record.value, self._expected[record.topic], record.headers)
+        reply_to = command.reply_to if isinstance(command, Enqueue | Request) else None
+        if reply_to is not None and not self._topics.may_reply_to(reply_to.topic):
+            raise Unreadable(
+                f"reply_to must name a topic that starts with {self._topics.replies}, "
+                f"but names {quoted(reply_to.topic)}.",
+                {name: getattr(command, name, None) for name in ("id", "queue", "type")},
+            )
+        return command
+
+    def _home_of(self, command: Command) -> int:
+        match command:
+            case Enqueue():
+                return home_shard(self._engine.state.policies.queue_of(command), self._shards)
+            case EnqueueMany() if command.jobs:
+                return self._home_of(command.jobs[0])
+            case Request() | Report():
+                return home_shard(command.queue, self._shards)
+        return self._engine.shard
+
+    def _split(self, record: Incoming, origin: Origin, jobs: list[Enqueue], items: Sequence[int]) -> None:
+        queue_of, shard = self._engine.state.policies.queue_of, self._engine.shard
+        queues = {queue_of(job) for job in jobs}
+        if len(items) == len(jobs) and all(home_shard(queue, self._shards) == shard for queue in queues):
+            self._engine.handle(EnqueueMany(jobs), origin)
+            return
+        by_home: dict[int, list[int]] = {}
+        for item in items:
+            by_home.setdefault(self._home_of(jobs[item]), []).append(item)
+        own = [
+            replace(jobs[item], id=derived_id(origin, item)) if jobs[item].id is None else jobs[item]
+            for item in by_home.pop(shard, [])
+        ]
+        self._engine.handle(EnqueueMany(own), origin)
+        for home, theirs in by_home.items():
+            self._forward(record, home, (origin, theirs), [jobs[item] for item in theirs])
+
+    def _forward(self, record: Incoming, home: int, route: Route, jobs: Sequence[Enqueue]) -> None:
+        # Only what names the schema is kept: the route has the trace context.
+        headers = [header for header in record.headers or () if header[0] == "__value_schema_id"][:1]
+        headers = [(name, (value or b"")[:64]) for name, value in headers]
+        if record.topic == self._topics.outcomes:
+            self.forwards.append((record.topic, record.value, None, home, headers))
+        else:
+            headers.append((ROUTE_HEADER, msgpack.encode(route)))
+            self.forwards.append((self._topics.forwarded, record.value, None, home, headers))
+        self._engine.journal.spend(len(record.value or b""))
+        if not self._has_warned_of_keys and any(job.key is not None for job in jobs):
+            self._has_warned_of_keys = True
+            log.warning(
+                "A job with an ordering key arrived on another shard's partition, so it may be overtaken. "
+                "To keep send order, use the queue's name as the record's key.",
+                extra={"event": "keyed_job_forwarded"},
+            )
+
+    def _refuse(self, record: Incoming, origin: Origin, error: Unreadable) -> None:
+        rejection = invalid(str(error))
+        is_enqueue = record.topic in (self._topics.enqueue, self._topics.forwarded)
+        if not is_enqueue or (error.job_id is None and error.type is None and error.reply_to is None):
+            self._engine.refuse(rejection, origin)
+            return
+        legible = Enqueue(id=error.job_id, type=error.type or "", queue=error.queue, reply_to=error.reply_to)
+        if (home := self._home_of(legible)) != self._engine.shard:
+            self._forward(record, home, (origin, None), [])  # its receipt belongs where handles will ask
+        else:
+            self._engine.intake.refuse(legible, rejection, origin, None)
+
+    def _report_gap(self, record: Incoming) -> None:
+        message = (
+            f"{record.topic} [{record.partition}] goes on at offset {record.offset}, but the next to read was "
+            f"{record.gap_from}. Records were deleted unread: check the topic's retention."
+        )
+        log.error("%s", message, extra={"event": "input_gap"})
+        self._engine.refuse(invalid(message), Origin(record.topic, record.partition, -1, record.at))
+
+    def _route_of(self, record: Incoming) -> Route:
+        if not record.headers:
+            return Origin(record.topic, record.partition, record.offset, record.at), None
+        if record.topic == self._topics.forwarded and (route := dict(record.headers).get(ROUTE_HEADER)):
+            return _ROUTE.decode(route)
+        trace = (_text(record.headers, "traceparent"), _text(record.headers, "tracestate"))
+        return Origin(record.topic, record.partition, record.offset, record.at, *trace), None
+
+
+_ROUTE: msgpack.Decoder[Route] = msgpack.Decoder(Route)
+
+
+def _text(headers: Headers, wanted: str) -> str | None:
+    value = next((value for name, value in headers if name == wanted), None)
+    return value.decode() if value and len(value) <= _LONGEST_TRACE_HEADER_BYTES and value.isascii() else None

@@ -1,0 +1,195 @@
+"""One opening of a shard, on its own thread: fence, restore, and step until told to stop.
+
+Any failure ends it. The processor then opens the shard afresh, so recovery has one path: the usual one.
+"""
+
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+from confluent_kafka import KafkaException
+
+from pipeline.errors import PipelineError
+from pipeline.kafka.namespace import Namespace
+from pipeline.kafka.topic_admin import TopicAdmin
+from pipeline.processor.checkpoint import read_checkpoint
+from pipeline.processor.clock import BrokerClock, monotonic_ms
+from pipeline.processor.inbox import Inbox
+from pipeline.processor.job_events import log_decisions
+from pipeline.processor.messenger import Messenger
+from pipeline.processor.provisioner import Provisioner
+from pipeline.processor.reader import Reader
+from pipeline.processor.restoring import Restorer, shard_path
+from pipeline.processor.shared_namespace import SharedNamespace
+from pipeline.processor.step import CHECKPOINT_EVERY_MS, Stepper
+from pipeline.processor.transactions import CommitFailed, Transactions
+from pipeline_state.effects import Effects
+from pipeline_state.engine import Engine
+from pipeline_state.journal import STEP_BYTES
+from pipeline_state.store.disk import OutsideFailure
+from pipeline_state.store.rocks import DiskFailure
+
+_LEAST_TICK_GAP_MS = 250
+_LONGEST_SLEEP_MS = 1000
+
+log = logging.getLogger("pipeline.processor")
+
+
+@dataclass
+class Services:
+    """What the shards of one processor share."""
+
+    namespace: Namespace
+    admin: TopicAdmin
+    reader: Reader
+    messenger: Messenger
+    provisioner: Provisioner
+    shared: SharedNamespace
+    input_partitions: dict[str, int] = field(default_factory=dict)  # of topics that anyone may have grown
+    observers: list[Callable[[Engine, Effects], None]] = field(default_factory=list)  # after each step
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Shard:
+    def __init__(self, number: int, services: Services, step_bytes: int = STEP_BYTES) -> None:
+        self.number = number
+        self.step_bytes = step_bytes
+        self.stepper: Stepper | None = None  # set while it serves
+        self.failure: Exception | None = None
+        self.progressed_at = time.monotonic()
+        self._services = services
+        self._stopping = threading.Event()
+        self._ticked_at = 0
+        self._input_partitions: dict[str, int] = {}
+        self._thread = threading.Thread(target=self._run, name=f"shard-{number}", daemon=True)
+        self._thread.start()
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._thread.is_alive()
+
+    def wake(self, *, to_commit: bool = False) -> None:
+        if (stepper := self.stepper) is not None:
+            stepper.must_commit |= to_commit
+            stepper.inbox.news.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.wake()
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            with ExitStack() as cleanup:
+                self._serve(*self._open(cleanup))
+        except _Stopped:
+            pass
+        except Exception as error:
+            # The traceback would keep the producer and the store's iterators alive.
+            self._report(error)
+            self.failure = error.with_traceback(None)
+        finally:
+            self.stepper = None
+
+    def _open(self, cleanup: ExitStack) -> tuple[Stepper, BrokerClock]:
+        services, namespace, began = self._services, self._services.namespace, time.monotonic()
+        transactions = Transactions(namespace.settings, self.number, services.messenger)
+        cleanup.callback(transactions.close)
+        clock = BrokerClock(services.messenger.broker_time(self.number))
+        restorer = Restorer(namespace.settings, services.admin, self.number, clock.now())
+        transactions.state_topic_id = restorer.target.topic_id
+        disk = restorer.open(self._note_progress)
+        cleanup.callback(disk.close)
+
+        checkpoint = read_checkpoint(disk)
+        offsets = {(topic, partition): offset for topic, partition, offset in checkpoint.offsets}
+        inbox = Inbox(namespace.topics, self.number, offsets)
+        services.reader.follow(inbox, inbox.feeds)
+        cleanup.callback(services.reader.drop, inbox)
+        cleanup.callback(services.provisioner.want, self.number, frozenset())
+        engine = Engine(disk, services.shared, max(clock.now(), checkpoint.at), self.number)
+        seconds = time.monotonic() - began
+        log.info(
+            "Shard %d is open, after restoring %s records in %.1f s.",
+            *(self.number, f"{restorer.records:,}", seconds),
+            extra={
+                "event": "shard_opened",
+                "shard": self.number,
+                "records": restorer.records,
+                "seconds": seconds,
+            },
+        )
+        codec, topics, shards = namespace.codec, namespace.topics, namespace.shards
+        return Stepper(
+            engine, inbox, transactions, checkpoint, codec=codec, topics=topics, shards=shards
+        ), clock
+
+    def _serve(self, stepper: Stepper, clock: BrokerClock) -> None:
+        services, engine = self._services, stepper.engine
+        self.stepper = stepper
+        while True:
+            stepper.inbox.news.clear()
+            self._note_progress()
+            self._follow_new_partitions(stepper.inbox)
+            stepper.step_bytes, committed = self.step_bytes, stepper.checkpoint
+            effects = stepper.step(
+                clock.now(), services.namespace.policies.policies, services.provisioner.deliverable
+            )
+            if stepper.checkpoint is not committed:
+                self.step_bytes = min(STEP_BYTES, self.step_bytes + self.step_bytes // 8)
+            clock.observe(stepper.latest_append_at)
+            services.provisioner.want(self.number, engine.state.queues.keys())
+            log_decisions(effects)
+            for observe in services.observers:
+                observe(engine, effects)
+            wake_at = min(stepper.next_step_at(), self._tick_if_due(engine, clock))
+            stepper.inbox.news.wait(min(wake_at - clock.now(), _LONGEST_SLEEP_MS) / 1000)
+
+    def _tick_if_due(self, engine: Engine, clock: BrokerClock) -> int:
+        """Ticks let leases expire, and keep the clock true. Returns when the next one is due."""
+        routine = self._ticked_at + CHECKPOINT_EVERY_MS
+        due_at = max(
+            min(engine.leases.tick_due_at() or routine, routine), self._ticked_at + _LEAST_TICK_GAP_MS
+        )
+        if clock.now() < due_at:
+            return due_at
+        self._ticked_at, sent_at = clock.now(), monotonic_ms()
+        self._services.messenger.tick(self.number, lambda tick: clock.limit(tick.timestamp()[1], sent_at))
+        return self._ticked_at + _LEAST_TICK_GAP_MS
+
+    def _follow_new_partitions(self, inbox: Inbox) -> None:
+        counts, shards = self._services.input_partitions, self._services.namespace.shards
+        if counts != self._input_partitions:
+            self._input_partitions = counts
+            for topic, count in counts.items():
+                for partition in range(self.number + shards, count, shards):
+                    if feed := inbox.add_partition(topic, partition):
+                        self._services.reader.follow(inbox, [feed])
+
+    def _note_progress(self) -> None:
+        if self._stopping.is_set():
+            raise _Stopped
+        self.progressed_at = time.monotonic()
+
+    def _report(self, error: Exception) -> None:
+        fields = {"event": "shard_failed", "shard": self.number}
+        if isinstance(error, CommitFailed) and error.is_fenced:
+            log.info("Shard %d was taken over, or its transaction timed out.", self.number, extra=fields)
+            return
+        is_expected = isinstance(error, OutsideFailure | KafkaException | PipelineError | OSError)
+        message = "Shard %d closed, and will be opened again: %s"
+        log.error(message, self.number, error, exc_info=None if is_expected else error, extra=fields)
+        if isinstance(error, CommitFailed):
+            self._services.provisioner.blame(error.topics, str(error))
+        elif isinstance(error, DiskFailure):
+            with suppress(OSError):
+                shutil.rmtree(shard_path(self._services.namespace.settings, self.number))

@@ -1,0 +1,49 @@
+"""What the rules ask of the namespace as a whole, answered from `config`."""
+
+import threading
+
+import msgspec
+from confluent_kafka import KafkaException
+
+from pipeline.errors import Unavailable
+from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, new_producer
+from pipeline.kafka.config_records import queue_key
+from pipeline.kafka.config_writer import write_config
+from pipeline.kafka.namespace import Namespace
+from pipeline_state.records.policies import Policies
+from pipeline_state.store.disk import OutsideFailure
+
+
+class SharedNamespace:
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._producer = new_producer(namespace.settings, {"enable.idempotence": True})
+        self._producer.list_topics(namespace.topics.config, timeout=REQUEST_TIMEOUT_SECONDS)
+        self._writing = threading.Lock()
+
+    def latest_policies(self) -> Policies:
+        self._write({})
+        return self._namespace.policies.policies
+
+    def claim_queue(self, name: str, limit: int) -> bool:
+        """Claims rank by their order on `config`, so shards that race agree on who was in time."""
+        key = queue_key(name)
+        if key not in self._namespace.queues:
+            if len(self._namespace.queues) >= limit:
+                return False
+            self._write({key: msgspec.json.encode(name)})
+        if key in list(self._namespace.queues)[:limit]:
+            return True
+        self.release_queue(name)
+        return False
+
+    def release_queue(self, name: str) -> None:
+        self._write({queue_key(name): None})
+
+    def _write(self, values: dict[str, bytes | None]) -> None:
+        try:
+            with self._writing:
+                write_config(self._producer, self._namespace.topics.config, values)
+            self._namespace.refresh()
+        except (Unavailable, KafkaException) as error:
+            raise OutsideFailure(str(error)) from error
