@@ -1,0 +1,67 @@
+"""What differs between two versions of the policies."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct, to_builtins
+from msgspec.structs import asdict
+
+from pipeline.policies.file import inline
+from pipeline.policies.sections import ENTRY_LISTS, TABLES, entries_by_name, entry_place
+from pipeline_state.records.policies import Policies
+
+
+class Difference(Struct, frozen=True):
+    """An entry that was added or removed whole, or one key that changed. It holds only JSON values."""
+
+    change: Literal["added", "removed", "changed"]
+    section: str
+    name: str | None  # the entry's; `[server]` and `[limits]` have none
+    key: str | None
+    old: Any  # None where unset
+    new: Any
+    line: str
+
+    def __str__(self) -> str:
+        return self.line
+
+
+def differences(old: Policies, new: Policies) -> list[Difference]:
+    """The version and the order of entries do not count."""
+    found: list[Difference] = []
+    for section in TABLES:
+        found += _changed_keys(section, None, getattr(old, section), getattr(new, section))
+    for section in ENTRY_LISTS:
+        before, after = entries_by_name(old, section), entries_by_name(new, section)
+        for name in before | after:
+            if name not in before:
+                values = to_builtins(after[name])
+                found.append(
+                    Difference("added", section, name, None, None, values, _line("+", section, values))
+                )
+            elif name not in after:
+                values = to_builtins(before[name])
+                found.append(
+                    Difference("removed", section, name, None, values, None, _line("-", section, values))
+                )
+            else:
+                found += _changed_keys(section, name, before[name], after[name])
+    return found
+
+
+def _changed_keys(section: str, name: str | None, before: Struct, after: Struct) -> Iterator[Difference]:
+    place = section if name is None else entry_place(section, name)
+    for key, value in asdict(before).items():
+        if value != getattr(after, key):
+            old, new = to_builtins(value), to_builtins(getattr(after, key))
+            line = f"~ {place}.{key}: {_shown(old)} -> {_shown(new)}"
+            yield Difference("changed", section, name, key, old, new, line)
+
+
+def _line(sign: str, section: str, values: dict[str, Any]) -> str:
+    settings = {key: value for key, value in values.items() if key != "name"}
+    return f"{sign} {entry_place(section, values['name'])}" + (f": {inline(settings)}" if settings else "")
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else inline(value)

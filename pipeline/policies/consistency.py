@@ -1,0 +1,80 @@
+"""What policies must satisfy beyond their types. Every fault is an `InvalidOption` that names its key."""
+
+import re
+from collections import Counter
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from pipeline.errors import InvalidOption
+from pipeline.kinds.checks import check_name
+from pipeline.kinds.errors import invalid_option
+from pipeline.policies.sections import entry_place
+from pipeline_state.backoff import backoff_problem
+from pipeline_state.records.options import BackoffPolicy, RetentionPolicy
+from pipeline_state.records.policies import LONGEST_MS, Overrides, Policies
+
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def check_policies(policies: Policies, *, knows_limits: bool = True) -> None:
+    for section, value in asdict(policies).items():
+        _check_value(value, section)
+    if knows_limits:
+        _check_against_limits(policies)
+
+
+def _check_value(value: object, place: str) -> None:
+    """Goes by types and by keys' names, so that it holds wherever a record is used."""
+    if isinstance(value, BackoffPolicy):
+        if problem := backoff_problem(value):
+            raise InvalidOption(f"{place}: {problem}.")
+    elif isinstance(value, RetentionPolicy):
+        for key, length_ms in asdict(value).items():
+            if length_ms is not None and not 0 <= length_ms <= LONGEST_MS:
+                raise invalid_option(f"{place}.{key}", f"a whole number from 0 to {LONGEST_MS}", length_ms)
+    elif isinstance(value, Struct):
+        for key, item in asdict(value).items():
+            _check_value(item, f"{place}.{key}")
+    elif isinstance(value, list):
+        _check_list(value, place)
+    elif isinstance(value, str) and place.endswith("_env") and not _VARIABLE_NAME.fullmatch(value):
+        raise InvalidOption(
+            f"{place}: expected the name of an environment variable, such as 'SLACK_URL'. "
+            "Every producer can read policies, so keep the secret itself in that variable."
+        )
+
+
+def _check_list(items: list[object], place: str) -> None:
+    names: Counter[str] = Counter()
+    for index, item in enumerate(items):
+        if isinstance(item, str):
+            check_name(f"{place}[{index}]", item)
+        elif (name := getattr(item, "name", None)) is not None:
+            names[check_name(f"{place}[entry {index + 1}].name", name)] += 1
+            if names[name] > 1:
+                raise InvalidOption(f"{entry_place(place, name)} is declared twice. Join the two entries.")
+            _check_value(item, entry_place(place, name))
+        else:
+            _check_value(item, f"{place}[{index}]")
+
+
+def _check_against_limits(policies: Policies) -> None:
+    limits = policies.limits
+
+    def at_most(place: str, actual: int, limit_key: str, unit: str) -> None:
+        if actual > (limit := getattr(limits, limit_key)):
+            expected = f"at most {limit} {unit} (limits.{limit_key})"
+            raise invalid_option(place, expected, actual, f"Lower it, or raise {limit_key} under [limits].")
+
+    def check_cap(place: str, level: Overrides) -> None:
+        at_most(f"{place}.max_payload_bytes", level.max_payload_bytes or 0, "max_message_bytes", "bytes")
+
+    check_cap("limits", limits)
+    at_most("queues", len(policies.queues), "max_queues", "entries")
+    for queue in policies.queues:
+        place = entry_place("queues", queue.name)
+        check_cap(place, queue)
+        at_most(f"{place}.name", len(queue.name.encode()), "max_queue_name_bytes", "bytes")
+        for index, name in enumerate(queue.allowed_job_types or ()):
+            at_most(f"{place}.allowed_job_types[{index}]", len(name.encode()), "max_job_type_bytes", "bytes")

@@ -1,0 +1,83 @@
+"""`pipeline.toml`, read and written."""
+
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+
+from pipeline.errors import InvalidOption
+from pipeline.policies.consistency import check_policies
+from pipeline.policies.reading import read_policies
+from pipeline.policies.sections import ENTRY_LISTS, TABLES
+from pipeline_state.records.policies import Policies
+
+MAX_FILE_BYTES = 1_048_576
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyFile:
+    """`tables` names those of `[server]` and `[limits]` that the file has. It says nothing of the others."""
+
+    path: Path
+    policies: Policies
+    tables: frozenset[str] = frozenset()
+
+
+def load_policy_file(path: str | os.PathLike[str]) -> PolicyFile:
+    """Raises `InvalidOption`. With no `[limits]` in the file, `merged` checks it against those in force."""
+    path = Path(path)
+    try:
+        document = _parse(path)
+        policies = read_policies(document)
+        tables = frozenset(key.lower() for key in document).intersection(TABLES)
+        check_policies(policies, knows_limits="limits" in tables)
+    except InvalidOption as error:
+        raise InvalidOption(f"{path}: {error}") from None
+    return PolicyFile(path, policies, tables)
+
+
+def to_toml(policies: Policies) -> str:
+    """A file that reads back as these policies. What has its default value is left out."""
+    parts = [f"# Version {policies.version}\n"]
+    parts += [f"[{section}]\n{_lines(getattr(policies, section))}" for section in TABLES]
+    for section in ENTRY_LISTS:
+        parts += [f"[[{section}]]\n{_lines(entry)}" for entry in getattr(policies, section)]
+    return "\n".join(parts)
+
+
+def inline(value: object) -> str:
+    """A plain value as TOML, on one line."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(inline, value))}]"
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_pair(*pair) for pair in value.items())} }}" if value else "{}"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")
+
+
+def _pair(key: str, value: object) -> str:
+    return tomli_w.dumps({key: 0}).removesuffix("0\n") + inline(value)
+
+
+def _lines(table: object) -> str:
+    values = msgspec.to_builtins(table)
+    return "".join(f"{_pair(key, values[key])}\n" for key in sorted(values, key=lambda key: key != "name"))
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidOption(f"cannot read it ({error.strerror}). Check the path: {path.absolute()}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InvalidOption(f"a policy file may have {MAX_FILE_BYTES:,} bytes, and this has more. Split it.")
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InvalidOption(f"it is not UTF-8 at byte {error.start}. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidOption(f"it is not valid TOML: {error}") from None
