@@ -16,6 +16,8 @@ settings.register_profile(
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=2000)
 settings.load_profile("quick")
 
+pytest_plugins = ["tests.support.fixtures"]
+
 BROKER_ADDRESS = pytest.StashKey[str]()
 
 
@@ -41,7 +43,6 @@ def kafka(pytestconfig):
 
 
 def broker_address(config):
-    # Imported late, so that tests of the pure rules do not load `pipeline`.
     from tests.support.shared_broker import shared_broker
 
     if BROKER_ADDRESS not in config.stash:

@@ -1,0 +1,90 @@
+"""An event-sourced job queue whose only server is Kafka.
+
+These names, `pipeline.admin` and `pipeline.testing` are the public interface. Other modules are private.
+"""
+
+from pipeline.app import App
+from pipeline.client.handles import Accepted, Handle
+from pipeline.client.job_info import ErrorInfo, JobInfo
+from pipeline.current import RunningJob, current_job
+from pipeline.errors import (
+    BulkEnqueueFailed,
+    ContractViolated,
+    CustomEntriesTooMany,
+    CustomKeyTooLong,
+    CustomMapTooLarge,
+    EncodingNotAllowed,
+    EnqueueFailed,
+    InvalidArguments,
+    InvalidOption,
+    InvalidRequest,
+    JobCancelled,
+    JobFailed,
+    JobNotFound,
+    JobTypeNameTooLong,
+    JobTypeNotAllowed,
+    KeyTooLong,
+    PayloadTooLarge,
+    PipelineError,
+    QueueClosing,
+    QueueFull,
+    QueueNameTooLong,
+    Rejected,
+    ScheduledTooFar,
+    SetupError,
+    TooManyQueues,
+    Unavailable,
+    UnknownQueue,
+)
+from pipeline.kinds.kind import Kind
+from pipeline.kinds.prepared import PreparedJob
+from pipeline.kinds.signals import Cancel, Fail, Retry, Snooze
+from pipeline.kinds.values import Backoff, Batch, FromPayload, Payload, Retention
+
+__all__ = [
+    "Accepted",
+    "App",
+    "Backoff",
+    "Batch",
+    "BulkEnqueueFailed",
+    "Cancel",
+    "ContractViolated",
+    "CustomEntriesTooMany",
+    "CustomKeyTooLong",
+    "CustomMapTooLarge",
+    "EncodingNotAllowed",
+    "EnqueueFailed",
+    "ErrorInfo",
+    "Fail",
+    "FromPayload",
+    "Handle",
+    "InvalidArguments",
+    "InvalidOption",
+    "InvalidRequest",
+    "JobCancelled",
+    "JobFailed",
+    "JobInfo",
+    "JobNotFound",
+    "JobTypeNameTooLong",
+    "JobTypeNotAllowed",
+    "KeyTooLong",
+    "Kind",
+    "Payload",
+    "PayloadTooLarge",
+    "PipelineError",
+    "PreparedJob",
+    "QueueClosing",
+    "QueueFull",
+    "QueueNameTooLong",
+    "Rejected",
+    "Retention",
+    "Retry",
+    "RunningJob",
+    "ScheduledTooFar",
+    "SetupError",
+    "Snooze",
+    "TooManyQueues",
+    "Unavailable",
+    "UnknownQueue",
+    "current_job",
+]

@@ -1,0 +1,139 @@
+"""The object that an application declares its kinds on, and enqueues through."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+from pipeline.catalog import Catalog
+from pipeline.client.bulk import send_bulk
+from pipeline.client.connection import Connection
+from pipeline.client.handles import Handle
+from pipeline.client.sender import JobSender
+from pipeline.kinds.checks import check_name
+from pipeline.kinds.errors import invalid_option
+from pipeline.kinds.kind import KindDecorator
+from pipeline.kinds.options import JobOptions, KindOptions
+from pipeline.kinds.prepared import PreparedJob, prepare_untyped
+
+if TYPE_CHECKING:
+    from pipeline.admin import Admin
+    from pipeline.client.link import Link
+    from pipeline.settings import Settings
+    from pipeline_state.records.policies import QueuePolicy
+
+R = TypeVar("R")
+Hook = TypeVar("Hook", bound=Callable[..., object])
+
+
+class App:
+    """Settings come from the environment, and keywords override them. It connects at its first use.
+
+    One app is safe across threads, event loops and `fork()`, and holds one producer.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self._catalog = Catalog()
+        self._connection = Connection(settings)
+        self._sender = JobSender(self._connection, self._catalog)
+
+    def job(self, type: str, /, **options: Unpack[KindOptions]) -> KindDecorator:
+        """Declares a kind. Stored jobs carry `type`, so keep it when you rename the function."""
+        return KindDecorator(self._sender, type, options, self._catalog.register)
+
+    def prepare(self, type: str, payload: object = None, **options: Unpack[JobOptions]) -> PreparedJob[Any]:
+        """A job with no kind: `payload` is a JSON value or a `Payload`. Nothing is sent."""
+        return prepare_untyped(self._sender, type, payload, options)
+
+    def enqueue(self, type: str, payload: object = None, **options: Unpack[JobOptions]) -> Handle[Any]:
+        """Returns once the broker has the job."""
+        return self._sender.send(self.prepare(type, payload, **options))
+
+    async def aenqueue(self, type: str, payload: object = None, **options: Unpack[JobOptions]) -> Handle[Any]:
+        return await self._sender.asend(self.prepare(type, payload, **options))
+
+    def enqueue_many(self, jobs: Iterable[PreparedJob[R]], atomic: bool = False) -> Sequence[Handle[R]]:
+        """Sends as it iterates. If `atomic`, the jobs share one queue, and all are stored or none."""
+        return send_bulk(self._sender, jobs, atomic=atomic)
+
+    async def aenqueue_many(
+        self, jobs: Iterable[PreparedJob[R]], atomic: bool = False
+    ) -> Sequence[Handle[R]]:
+        """Iterates over `jobs` in another thread."""
+        loop = asyncio.get_running_loop()
+        return await asyncio.to_thread(send_bulk, self._sender, jobs, atomic=atomic, loop=loop)
+
+    def handle(self, queue: str, id: str) -> Handle[Any]:
+        """The handle of a job that was enqueued elsewhere. Its result comes back as JSON values."""
+        return Handle(self._connection, check_name("queue", queue), check_name("id", id))
+
+    def policy(self, queue: str) -> QueuePolicy:
+        """The limits in force for a queue."""
+        return self._link.policies(fresh=True).for_queue(check_name("queue", queue))
+
+    @cached_property
+    def admin(self) -> Admin:
+        """Does what the `pipeline` command does."""
+        from pipeline.admin import Admin
+
+        return Admin(self._connection)
+
+    @property
+    def settings(self) -> Settings:
+        return self._connection.settings
+
+    def close(self) -> None:
+        """Drops the connections, which a later use makes again. A process that is ending need not call it."""
+        self._connection.close()
+
+    def on_startup(self, hook: Hook) -> Hook:
+        """Runs in each process that runs handlers, before its first job."""
+        self._catalog.on_startup.append(_checked("on_startup", hook, arguments=0))
+        return hook
+
+    def on_shutdown(self, hook: Hook) -> Hook:
+        """Runs there after its last job."""
+        self._catalog.on_shutdown.append(_checked("on_shutdown", hook, arguments=0))
+        return hook
+
+    def around_job(self, hook: Hook) -> Hook:
+        """A generator that takes the job and yields once. The handler's error is raised at the `yield`."""
+        generator = _checked("around_job", hook, arguments=1)
+        if inspect.isasyncgenfunction(generator):
+            self._catalog.around_job.append(asynccontextmanager(generator))
+        elif inspect.isgeneratorfunction(generator):
+            self._catalog.around_job.append(contextmanager(generator))
+        else:
+            raise invalid_option("around_job", "a generator", hook, "Put `yield` where the job should run.")
+        return hook
+
+    def before_enqueue(self, hook: Hook) -> Hook:
+        """Takes each `PreparedJob`, and returns it or a changed copy."""
+        self._catalog.before_enqueue.append(_checked("before_enqueue", hook, arguments=1))
+        return hook
+
+    def on_dead(self, hook: Hook) -> Hook:
+        """Takes a `JobInfo`. Workers run it at least once for each dead letter of their queues."""
+        self._catalog.on_dead.append(_checked("on_dead", hook, arguments=1))
+        return hook
+
+    @property
+    def _link(self) -> Link:
+        return self._connection.link
+
+    def _configure(self, **settings: Any) -> None:
+        """For flags, which win over the keywords in the code."""
+        self._connection.configure(settings)
+
+
+def _checked(name: str, hook: Callable[..., Any], *, arguments: int) -> Callable[..., Any]:
+    try:
+        inspect.signature(hook).bind(*range(arguments))
+    except (TypeError, ValueError):
+        expected = "a function that takes the job" if arguments else "a function with no parameters"
+        raise invalid_option(name, expected, hook) from None
+    return hook

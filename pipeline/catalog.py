@@ -1,0 +1,39 @@
+"""What an app has declared: its kinds and its hooks."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.current import RunningJob
+from pipeline.errors import InvalidOption
+from pipeline.kinds.kind import Kind
+from pipeline_state.policy_book import DEFAULT_QUEUE
+
+Middleware = Callable[[RunningJob], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+
+
+@dataclass
+class Catalog:
+    kinds: dict[str, Kind[..., Any]] = field(default_factory=dict)  # by type name, and by alias
+    on_startup: list[Callable[[], Any]] = field(default_factory=list)
+    on_shutdown: list[Callable[[], Any]] = field(default_factory=list)
+    around_job: list[Middleware] = field(default_factory=list)  # outermost first
+    before_enqueue: list[Callable[[Any], Any]] = field(default_factory=list)
+    on_dead: list[Callable[[Any], Any]] = field(default_factory=list)
+
+    def register(self, kind: Kind[..., Any]) -> None:
+        names = (kind.type, *kind.aliases)
+        for name in names:
+            if (other := self.kinds.get(name)) is not None:
+                raise InvalidOption(
+                    f"Two kinds have the type name {name!r}: {_place(other)} and {_place(kind)}. Rename one."
+                )
+        self.kinds |= dict.fromkeys(names, kind)
+
+    def queues(self) -> list[str]:
+        return sorted({kind.queue or DEFAULT_QUEUE for kind in self.kinds.values()})
+
+
+def _place(kind: Kind[..., Any]) -> str:
+    return f"{kind.handler.__module__}.{getattr(kind.handler, '__qualname__', kind.type)}"

@@ -1,0 +1,1 @@
+"""Enqueues jobs, and asks after them."""

@@ -1,0 +1,173 @@
+"""Sends many jobs, many to a record."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pipeline.client.handle_list import HandleList
+from pipeline.client.handles import Handle
+from pipeline.client.link import NotStored
+from pipeline.client.sender import Admission, JobSender, explain, hooked, new_send_id
+from pipeline.errors import BulkEnqueueFailed, InvalidRequest, Rejected, SetupError, Unavailable
+from pipeline.event_loop import acall_hook, call_hook
+from pipeline.kinds.errors import invalid_option
+from pipeline.kinds.prepared import PreparedJob
+from pipeline.wire.limits import MAX_ITEMS
+from pipeline_state.records.commands import Enqueue, EnqueueMany
+
+R = TypeVar("R")
+
+_CHUNK_JOBS = 500
+_CHUNK_BYTES = 262_144
+_CHUNK_SECONDS = 0.05  # a slow iterator's jobs do not wait for a full chunk
+_MOST_CHUNKS_IN_FLIGHT = 16
+_JOB_OVERHEAD_BYTES = 128
+
+
+@dataclass
+class _Chunk:
+    queue: str
+    jobs: list[tuple[int, PreparedJob[Any]]] = field(default_factory=list)  # with its index in the handles
+    records: list[Enqueue] = field(default_factory=list)
+    size_bytes: int = 0
+
+
+def send_bulk(
+    sender: JobSender,
+    jobs: Iterable[PreparedJob[R]],
+    *,
+    atomic: bool,
+    loop: asyncio.AbstractEventLoop | None = None,
+) -> Sequence[Handle[R]]:
+    """`loop` is the caller's, if it has one: its async hooks belong there."""
+    bulk = _Bulk(sender, atomic=atomic)
+    try:
+        for job in _after_hooks(sender, jobs, loop):
+            bulk.add(job)
+    except Exception:
+        if not atomic:  # like a loop of single enqueues, it keeps what came before the error
+            bulk.finish()
+        raise
+    bulk.finish()
+    return bulk.outcome()
+
+
+def _after_hooks(
+    sender: JobSender, jobs: Iterable[PreparedJob[R]], loop: asyncio.AbstractEventLoop | None
+) -> Iterator[PreparedJob[R]]:
+    for given in jobs:
+        if not isinstance(given, PreparedJob):
+            raise invalid_option("enqueue_many", "prepared jobs", given, "Use kind.prepare(...) for each.")
+        job = given
+        for hook in sender.hooks:
+            if loop is None:
+                job = hooked(call_hook(hook, job))
+            else:
+                job = hooked(asyncio.run_coroutine_threadsafe(acall_hook(hook, job), loop).result())
+        yield job
+
+
+class _Bulk:
+    def __init__(self, sender: JobSender, *, atomic: bool) -> None:
+        self._sender, self._atomic = sender, atomic
+        self._link = sender.connection.link
+        self._admit = Admission(self._link).admit
+        self._handles: HandleList[Any] = HandleList(sender.connection, new_send_id())
+        self._open: dict[str, _Chunk] = {}
+        self._flush_at = time.monotonic() + _CHUNK_SECONDS
+        self._in_flight: deque[tuple[_Chunk, Future[None], float]] = deque()
+        self._unstored: set[int] = set()
+        self._doubtful: list[PreparedJob[Any]] = []
+        self._unsent: list[PreparedJob[Any]] = []
+        self._rejected: list[tuple[PreparedJob[Any], Rejected]] = []
+        self._failure: NotStored | None = None
+
+    def add(self, job: PreparedJob[Any]) -> None:
+        if self._failure is not None:  # each further chunk would only wait out a timeout of its own
+            self._unsent.append(job)
+            return
+        try:
+            record = self._admit(job.record, self._handles.next_send_id)
+        except Rejected as error:
+            self._rejected.append((job, error))
+            return
+        except (SetupError, Unavailable) as error:
+            self._failure = explain(error, self._link)
+            self._unsent.append(job)
+            return
+        queue = record.queue or ""
+        size_bytes = _JOB_OVERHEAD_BYTES + len(record.payload or b"")
+        if record.custom:
+            size_bytes += len(str(record.custom))
+        chunk = self._open.get(queue)
+        if chunk is not None and not self._atomic and chunk.size_bytes + size_bytes > _CHUNK_BYTES:
+            self._send(self._open.pop(queue))
+            chunk = None
+        if chunk is None:
+            chunk = self._open[queue] = _Chunk(queue)
+        chunk.jobs.append((self._handles.add(queue, job.id, job.kind), job))
+        chunk.records.append(record)
+        chunk.size_bytes += size_bytes
+        if not self._atomic and (len(chunk.records) >= _CHUNK_JOBS or time.monotonic() > self._flush_at):
+            self._flush()
+
+    def finish(self) -> None:
+        if self._atomic:
+            self._check_atomic()
+        self._flush()
+        while self._in_flight:
+            self._await_oldest()
+
+    def outcome(self) -> Sequence[Handle[Any]]:
+        doubtful = self._doubtful + self._unsent
+        if not doubtful and not self._rejected:
+            return self._handles
+        stored = self._handles.without(self._unstored)
+        parts = [f"{len(stored):,} jobs are stored."]
+        if self._rejected:
+            parts.append(f"{len(self._rejected):,} were rejected, the first because {self._rejected[0][1]}.")
+        if doubtful:
+            parts.append(f"{len(doubtful):,} have no acknowledgement, and are safe to send again.")
+            parts.append(str(self._failure or "The bulk is atomic, so none was sent."))
+        raise BulkEnqueueFailed(" ".join(parts), stored=stored, doubtful=doubtful, rejected=self._rejected)
+
+    def _check_atomic(self) -> None:
+        if len(self._open) > 1:
+            raise InvalidRequest(f"an atomic bulk goes to one queue, but this one names {sorted(self._open)}")
+        for chunk in self._open.values():
+            limit = self._link.policies().policies.limits.max_message_bytes
+            if len(chunk.records) > MAX_ITEMS or chunk.size_bytes > limit + _JOB_OVERHEAD_BYTES:
+                raise InvalidRequest(
+                    f"an atomic bulk is one record, of at most {MAX_ITEMS:,} jobs and {limit:,} bytes, but "
+                    f"this one has {len(chunk.records):,} jobs and about {chunk.size_bytes:,} bytes: split it"
+                )
+
+    def _flush(self) -> None:
+        while self._open:
+            self._send(self._open.pop(next(iter(self._open))))
+        self._flush_at = time.monotonic() + _CHUNK_SECONDS
+
+    def _send(self, chunk: _Chunk) -> None:
+        if len(self._in_flight) >= _MOST_CHUNKS_IN_FLIGHT:
+            self._await_oldest()
+        if self._failure is not None or (self._atomic and self._rejected):
+            self._give_up(chunk)
+            return
+        stored = self._link.store(chunk.queue, EnqueueMany(chunk.records, self._atomic))
+        self._in_flight.append((chunk, stored, time.monotonic() + self._sender.timeout_seconds))
+
+    def _await_oldest(self) -> None:
+        chunk, stored, deadline = self._in_flight.popleft()
+        try:
+            stored.result(deadline - time.monotonic())
+        except (NotStored, TimeoutError) as error:
+            self._failure = self._failure or explain(error, self._link)
+            self._give_up(chunk)
+
+    def _give_up(self, chunk: _Chunk) -> None:
+        self._unstored.update(index for index, _ in chunk.jobs)
+        self._doubtful.extend(job for _, job in chunk.jobs)

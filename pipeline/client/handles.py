@@ -1,0 +1,176 @@
+"""What `enqueue` returns: a way to ask after one job."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
+
+from pipeline.client.job_info import JobInfo
+from pipeline.client.link import Ask, Inquiry, Question
+from pipeline.errors import JobCancelled, JobFailed, JobNotFound, Unavailable, error_for
+from pipeline.kinds.durations import Duration, to_seconds
+from pipeline_state.records.messages import JobView, Reply
+
+if TYPE_CHECKING:
+    from pipeline.client.connection import Connection
+    from pipeline.kinds.kind import Kind
+
+R = TypeVar("R")
+Timeout = float | Duration | None
+
+_PATIENCE_SECONDS = 5  # after this, a wait that may never end says why
+
+log = logging.getLogger("pipeline.client")
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """The processor's answer. `id` is that of the job which will run, so another's for a duplicate."""
+
+    id: str
+    duplicate: bool
+    folded: bool
+
+
+class Handle(Generic[R]):
+    """Every method raises the job's rejection if it had one, and `TimeoutError` if its time runs out.
+
+    A `timeout` is seconds or a duration. Only `result` waits without end by default: the others wait for
+    `enqueue_timeout`.
+    """
+
+    __slots__ = ("_connection", "_kind", "_send_id", "id", "queue")
+
+    def __init__(
+        self,
+        connection: Connection,
+        queue: str,
+        id: str,
+        send_id: int | None = None,
+        kind: Kind[..., R] | None = None,
+    ) -> None:
+        self._connection, self._send_id, self._kind = connection, send_id, kind
+        self.queue = queue
+        self.id = id
+
+    def accepted(self, timeout: Timeout = None) -> Accepted:
+        return _accepted(self._ask("answer", timeout))
+
+    async def aaccepted(self, timeout: Timeout = None) -> Accepted:
+        return _accepted(await self._aask("answer", timeout))
+
+    def result(self, timeout: Timeout = None) -> R:
+        """Raises `JobFailed` or `JobCancelled` unless the job completes."""
+        return self._result(self._ask("result", timeout))
+
+    async def aresult(self, timeout: Timeout = None) -> R:
+        return self._result(await self._aask("result", timeout))
+
+    def status(self, timeout: Timeout = None) -> JobInfo:
+        return JobInfo.of(self._view(self._ask("status", timeout)))
+
+    async def astatus(self, timeout: Timeout = None) -> JobInfo:
+        return JobInfo.of(self._view(await self._aask("status", timeout)))
+
+    def cancel(self, timeout: Timeout = None) -> bool:
+        """True if the job is cancelled, or will be once its handler stops."""
+        return self._ask("cancel", timeout).cancelled
+
+    async def acancel(self, timeout: Timeout = None) -> bool:
+        return (await self._aask("cancel", timeout)).cancelled
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and (self.queue, self.id) == (other.queue, other.id)
+
+    def __hash__(self) -> int:
+        return hash((self.queue, self.id))
+
+    def __repr__(self) -> str:
+        return f"<Handle {self.id} in queue {self.queue!r}>"
+
+    def _ask(self, ask: Ask, timeout: Timeout) -> Reply:
+        seconds = self._seconds(ask, timeout)
+        inquiry = self._connection.link.ask(Question(ask, self.queue, self.id, self._send_id))
+        try:
+            for wait_seconds in self._waits(inquiry, seconds):
+                concurrent.futures.wait([inquiry], wait_seconds)
+            return self._settled(inquiry)
+        finally:
+            inquiry.cancel()
+
+    async def _aask(self, ask: Ask, timeout: Timeout) -> Reply:
+        seconds = self._seconds(ask, timeout)
+        inquiry = self._connection.link.ask(Question(ask, self.queue, self.id, self._send_id))
+        twin = asyncio.wrap_future(inquiry)
+        twin.add_done_callback(lambda done: done.cancelled() or done.exception())  # it is raised below
+        try:
+            for wait_seconds in self._waits(inquiry, seconds):
+                await asyncio.wait([twin], timeout=wait_seconds)
+            return self._settled(inquiry)
+        finally:
+            inquiry.cancel()
+
+    def _seconds(self, ask: Ask, timeout: Timeout) -> float | None:
+        if timeout is None and ask != "result":
+            return self._connection.settings.enqueue_timeout.total_seconds()
+        return to_seconds("timeout", timeout)
+
+    def _waits(self, inquiry: Inquiry, seconds: float | None) -> Iterator[float | None]:
+        if seconds is not None and seconds <= _PATIENCE_SECONDS:
+            yield seconds
+            return
+        yield _PATIENCE_SECONDS
+        if not inquiry.done() and (inquiry.latest is None or not inquiry.latest.workers):
+            log.warning("Still waiting. %s", self._why_unsettled(inquiry), extra={"event": "still_waiting"})
+        yield None if seconds is None else seconds - _PATIENCE_SECONDS
+
+    def _settled(self, inquiry: Inquiry) -> Reply:
+        if not inquiry.done():
+            raise Unavailable(f"Timed out. {self._why_unsettled(inquiry)}")
+        reply = inquiry.result()
+        if reply.rejection is not None:
+            raise error_for(reply.rejection)
+        if reply.job_id is None:
+            raise self._not_found()
+        return reply
+
+    def _why_unsettled(self, inquiry: Inquiry) -> str:
+        if inquiry.latest is None or inquiry.latest.job is None:
+            return self._connection.link.silence()
+        state = f"Job {self.id} is {inquiry.latest.job.state}"
+        if inquiry.latest.workers:
+            return f"{state}."
+        return (
+            f"{state}, and no worker serves its queue {self.queue!r}. Start one with `pipeline worker APP`."
+        )
+
+    def _view(self, reply: Reply) -> JobView:
+        if reply.job is None:
+            raise self._not_found()
+        return reply.job
+
+    def _result(self, reply: Reply) -> R:
+        view = self._view(reply)
+        if view.state == "completed" and self._kind is not None:
+            return cast(R, self._kind.signature.decode_result(view.result))
+        job = JobInfo.of(view)
+        if job.state == "completed":
+            return cast(R, job.result)
+        if job.state == "cancelled":
+            raise JobCancelled(f"Job {job.id} was cancelled: {job.reason or 'no reason was given'}", job=job)
+        why = f"{job.errors[-1].type}: {job.errors[-1].message}" if job.errors else job.reason
+        raise JobFailed(f"Job {job.id} is dead ({job.cause}){f': {why}' if why else ''}", job=job)
+
+    def _not_found(self) -> JobNotFound:
+        return JobNotFound(
+            f"Queue {self.queue!r} has no job {self.id!r}. If it finished, its retention and its receipt "
+            "are over: `pipeline history --job ID` still knows it."
+        )
+
+
+def _accepted(reply: Reply) -> Accepted:
+    return Accepted(reply.job_id or "", reply.duplicate, reply.folded)

@@ -1,0 +1,194 @@
+"""A client's link to a namespace on Kafka: one producer, and readers that start when they are first needed."""
+
+import threading
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from functools import cached_property, partial
+from secrets import token_hex
+
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from pipeline.blobs import BlobStore
+from pipeline.client.link import Inquiry, NotStored, Question
+from pipeline.client.mailbox import Errand, Mailbox
+from pipeline.errors import SetupError
+from pipeline.kafka.clients import error_of, new_producer
+from pipeline.kafka.namespace import Namespace
+from pipeline.settings import Settings
+from pipeline.wire.topics import home_shard
+from pipeline_state.policy_book import PolicyBook
+from pipeline_state.records.commands import Control, Enqueue, EnqueueMany, ReplyTo, Request
+from pipeline_state.records.messages import Answer, Reply
+from pipeline_state.records.options import BlobReference
+
+# Sooner than a shard forgets who is waiting for a result. It also covers a failover.
+_ASK_AGAIN_SECONDS = 2
+_SURELY_NOT_STORED = {
+    KafkaError.MSG_SIZE_TOO_LARGE: "Raise the topic's max.message.bytes, or send less.",
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "Grant the ACLs that `pipeline setup --print` lists.",
+    KafkaError._UNKNOWN_TOPIC: "Run `pipeline setup`.",
+    KafkaError._UNKNOWN_PARTITION: "Run `pipeline setup`.",
+    KafkaError._QUEUE_FULL: "Enqueue more slowly.",
+}
+
+
+class KafkaLink:
+    def __init__(self, settings: Settings) -> None:
+        self.namespace = namespace = Namespace(settings)
+        self._settings, self._topics = settings, namespace.topics
+        self._timeout_seconds = settings.enqueue_timeout.total_seconds()
+        self._properties = {
+            "enable.idempotence": True,
+            "message.timeout.ms": max(100, int(self._timeout_seconds * 1000)),
+            "error_cb": namespace.troubles,
+        }
+        try:
+            self._producer = new_producer(settings, self._properties)
+        except BaseException:
+            namespace.close()
+            raise
+        self._replies = Mailbox(namespace, self._topics.replies, Reply)
+        self._answers = Mailbox(namespace, self._topics.answers, Answer)
+        self._is_closing = False
+        self._poller = threading.Thread(target=self._poll, name="acknowledgements", daemon=True)
+        self._poller.start()
+
+    @property
+    def is_ready(self) -> bool:
+        return self.namespace.is_ready
+
+    @property
+    def shards(self) -> int:
+        self.wait()
+        return self.namespace.shards
+
+    def wait(self) -> None:
+        if not self.namespace.is_ready:
+            self.namespace.wait(self._timeout_seconds)
+
+    def policies(self, *, fresh: bool = False) -> PolicyBook:
+        self.wait()
+        if fresh:
+            self.namespace.refresh(self._timeout_seconds)
+        return self.namespace.policies
+
+    def claim_check(self, payload: bytes) -> BlobReference | None:
+        if len(payload) <= self._settings.blob_threshold_bytes or self._blobs is None:
+            return None
+        return self._blobs.put(payload)
+
+    def drop_blob(self, blob: BlobReference) -> None:
+        if self._blobs is not None:
+            self._blobs.delete(blob.name)
+
+    def store(self, queue: str, record: Enqueue | EnqueueMany) -> Future[None]:
+        stored: Future[None] = Future()
+        self._send(self._topics.enqueue, home_shard(queue, self.shards), record, queue.encode(), stored)
+        return stored
+
+    def ask(self, question: Question) -> Inquiry:
+        inquiry, request_id = Inquiry(), token_hex(12)
+
+        def send(partition: int) -> None:
+            reply_to = ReplyTo(self._topics.replies, partition)
+            ask, queue, job_id, send_id = question
+            request = Request(request_id, ask, queue, reply_to, job_id, send_id)
+            self._send(
+                self._topics.enqueue, home_shard(queue, self.shards), request, queue.encode(), Future()
+            )
+
+        def is_settled_by(reply: Reply) -> bool:
+            inquiry.latest = reply
+            return question.is_settled_by(reply)
+
+        self._replies.post(request_id, Errand(inquiry, send, is_settled_by, _ASK_AGAIN_SECONDS))
+        return inquiry
+
+    def control(
+        self,
+        shard: int,
+        operation: str,
+        arguments: str,
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+        ttl_ms: int = 10_000,
+    ) -> Future[Answer]:
+        answer: Future[Answer] = Future()
+        request_id = token_hex(12)
+
+        def fail_if_refused(sent: Future[None]) -> None:
+            if isinstance(error := sent.exception(), NotStored) and not error.maybe_stored:
+                with suppress(InvalidStateError):
+                    answer.set_exception(SetupError(str(error)))
+
+        def send(partition: int) -> None:
+            sent: Future[None] = Future()
+            sent.add_done_callback(fail_if_refused)
+            control = Control(request_id, operation, arguments, ttl_ms, partition, actor, reason)
+            self._send(self._topics.control, shard, control, None, sent)
+
+        self._answers.post(request_id, Errand(answer, send))
+        return answer
+
+    def silence(self) -> str:
+        if not self.is_ready or len(self._producer) > 0:
+            return str(self.namespace.troubles.unavailable())
+        return (
+            f"No processor of the namespace {self._settings.namespace!r} has answered. "
+            "Start one with `pipeline processor`."
+        )
+
+    def close(self) -> None:
+        self._is_closing = True
+        for part in (self._replies, self._answers, self.namespace):
+            part.close()
+        if threading.current_thread() is not self._poller:  # the garbage collector may call from any thread
+            self._poller.join()
+
+    @cached_property
+    def _blobs(self) -> BlobStore | None:
+        return None if self._settings.blob_store is None else BlobStore(self._settings.blob_store)
+
+    def _send(
+        self,
+        topic: str,
+        partition: int,
+        record: Enqueue | EnqueueMany | Request | Control,
+        key: bytes | None,
+        stored: Future[None],
+    ) -> None:
+        value = self.namespace.codec.encode(record, topic)
+        try:
+            self._producer.produce(topic, value, key, partition, on_delivery=partial(self._conclude, stored))
+        except KafkaException as error:
+            self._conclude(stored, error_of(error), None)
+        except BufferError:
+            self._conclude(stored, KafkaError(KafkaError._QUEUE_FULL), None)
+
+    def _conclude(self, stored: Future[None], error: KafkaError | None, _message: Message | None) -> None:
+        with suppress(InvalidStateError):  # whoever waited has given up
+            if error is None:
+                stored.set_result(None)
+            elif cure := _SURELY_NOT_STORED.get(error.code()):
+                stored.set_exception(
+                    NotStored(f"Kafka refused it: {error.str()}. {cure}", maybe_stored=False)
+                )
+            else:
+                reason = f"{error.str()}. {self.namespace.troubles.unavailable()}"
+                stored.set_exception(NotStored(reason, maybe_stored=True))
+
+    def _poll(self) -> None:
+        # With the metadata in hand, the first record leaves at once.
+        with suppress(KafkaException):
+            self._producer.list_topics(self._topics.enqueue, timeout=0.5)
+        while not self._is_closing:
+            try:
+                self._producer.poll(0.1)
+            except KafkaException as error:
+                if error_of(
+                    error
+                ).fatal():  # an idempotent producer that has lost its place is of no more use
+                    self._producer = new_producer(self._settings, self._properties)
+        self._producer.purge()
+        self._producer.poll(0)

@@ -1,0 +1,79 @@
+"""What a client needs of a namespace. Kafka gives it in production, and the test harness without Kafka."""
+
+from concurrent.futures import Future
+from typing import Literal, NamedTuple, Protocol
+
+from pipeline_state.lifecycle import FINISHED
+from pipeline_state.policy_book import PolicyBook
+from pipeline_state.records.commands import Enqueue, EnqueueMany
+from pipeline_state.records.messages import Answer, Reply
+from pipeline_state.records.options import BlobReference
+
+Ask = Literal["answer", "status", "result", "cancel", "queue"]
+
+
+class NotStored(Exception):
+    """The broker did not acknowledge a record."""
+
+    def __init__(self, message: str, *, maybe_stored: bool) -> None:
+        super().__init__(message)
+        self.maybe_stored = maybe_stored
+
+
+class Question(NamedTuple):
+    ask: Ask
+    queue: str
+    job_id: str | None = None
+    send_id: int | None = None
+
+    def is_settled_by(self, reply: Reply) -> bool:
+        return self.ask != "result" or reply.job is None or reply.job.state in FINISHED
+
+
+class Inquiry(Future[Reply]):
+    """Ends with the reply that settles a question. Cancel it to stop asking."""
+
+    latest: Reply | None = None  # an earlier one, which says why the wait goes on
+
+
+class Link(Protocol):
+    @property
+    def is_ready(self) -> bool:
+        """Whether `shards` and `policies()` answer at once."""
+
+    @property
+    def shards(self) -> int: ...
+
+    def wait(self) -> None:
+        """Returns once it is ready, or raises `Unavailable` or `SetupError`."""
+
+    def policies(self, *, fresh: bool = False) -> PolicyBook:
+        """They trail an apply by a moment, unless `fresh`, which asks the broker."""
+
+    def claim_check(self, payload: bytes) -> BlobReference | None:
+        """Puts a payload in the blob store, if there is one and the payload is over its threshold."""
+
+    def drop_blob(self, blob: BlobReference) -> None: ...
+
+    def store(self, queue: str, record: Enqueue | EnqueueMany) -> Future[None]:
+        """Never blocks once ready. The future fails with `NotStored`, or may outlast any timeout."""
+
+    def ask(self, question: Question) -> Inquiry:
+        """Never blocks."""
+
+    def control(
+        self,
+        shard: int,
+        operation: str,
+        arguments: str,
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+        ttl_ms: int = 10_000,
+    ) -> Future[Answer]:
+        """Sent once. Cancel the future to give up."""
+
+    def silence(self) -> str:
+        """Why nothing may have been answered, and the cure."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,111 @@
+"""Reads one partition of a topic of answers, and hands each to whoever asked."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from pipeline.errors import SetupError, Unavailable
+from pipeline.kafka.clients import new_consumer, poll_batch
+from pipeline.kafka.namespace import Namespace
+from pipeline.kafka.reading import partition_count
+from pipeline.wire.codec import Unreadable
+from pipeline_state.records.base import Record
+
+T = TypeVar("T", bound=Record)
+
+_POLL_SECONDS = 0.1
+
+
+@dataclass
+class Errand(Generic[T]):
+    future: Future[T]
+    send: Callable[[int], None]  # takes the partition to be answered on
+    is_settled_by: Callable[[T], bool] = lambda _: True
+    repeat_seconds: float = float("inf")
+    send_at: float = 0
+
+
+class Mailbox(Generic[T]):
+    def __init__(self, namespace: Namespace, topic: str, record_type: type[T]) -> None:
+        self._namespace, self._topic, self._record_type = namespace, topic, record_type
+        self._errands: dict[bytes, Errand[T]] = {}
+        self._partition: int | None = None  # set once no answer can be missed
+        self._thread: threading.Thread | None = None
+        self._lock = threading.Lock()
+        self._is_closing = False
+
+    def post(self, request_id: str, errand: Errand[T]) -> None:
+        key = request_id.encode()
+        with self._lock:
+            self._errands[key] = errand
+            self._send_if_due(errand)
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name="mailbox", daemon=True)
+                self._thread.start()
+        errand.future.add_done_callback(lambda _: self._errands.pop(key, None))
+
+    def close(self) -> None:
+        self._is_closing = True
+        if self._thread not in (None, threading.current_thread()):
+            self._thread.join()  # type: ignore[union-attr]
+        self._fail_all(Unavailable("The app was closed while a question was waiting for its answer."))
+
+    def _serve(self) -> None:
+        with closing(new_consumer(self._namespace.settings, {"auto.offset.reset": "earliest"})) as consumer:
+            while self._partition is None and not self._is_closing:
+                self._open(consumer)
+            sweep_at = 0.0
+            while not self._is_closing:
+                if time.monotonic() >= sweep_at:
+                    sweep_at = time.monotonic() + 5 * _POLL_SECONDS
+                    with self._lock:
+                        for errand in list(self._errands.values()):
+                            self._send_if_due(errand)
+                for message in poll_batch(consumer, _POLL_SECONDS):
+                    if message.error() is None and (waiting := self._errands.get(message.key() or b"")):
+                        self._deliver(waiting, message.value())
+
+    def _open(self, consumer: Consumer) -> None:
+        try:
+            self._namespace.wait(1)
+            partition = random.randrange(max(1, partition_count(consumer, self._topic, 1)))
+            _, end = consumer.get_watermark_offsets(TopicPartition(self._topic, partition), timeout=1)
+        except SetupError as error:
+            self._fail_all(error)
+            time.sleep(_POLL_SECONDS)
+        except (Unavailable, KafkaException):
+            time.sleep(_POLL_SECONDS)  # each asker has a timeout of its own
+        else:
+            consumer.assign([TopicPartition(self._topic, partition, end)])
+            self._partition = partition
+
+    def _send_if_due(self, errand: Errand[T]) -> None:
+        if self._partition is not None and time.monotonic() >= errand.send_at:
+            errand.send_at = time.monotonic() + errand.repeat_seconds
+            try:
+                errand.send(self._partition)
+            except Exception as error:
+                with suppress(InvalidStateError):
+                    errand.future.set_exception(error)
+
+    def _deliver(self, errand: Errand[T], value: bytes | None) -> None:
+        with suppress(InvalidStateError):
+            try:
+                answer = self._namespace.codec.decode(value, (self._record_type,))
+            except Unreadable as error:
+                errand.future.set_exception(Unavailable(f"The processor's answer cannot be read: {error}"))
+                return
+            if errand.is_settled_by(answer):
+                errand.future.set_result(answer)
+
+    def _fail_all(self, error: Exception) -> None:
+        for errand in list(self._errands.values()):
+            with suppress(InvalidStateError):
+                errand.future.set_exception(error)

@@ -1,0 +1,133 @@
+"""Sends one job: hooks, the claim check, the checks that a client can make, and the wait for the broker."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from secrets import randbits
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from pipeline.catalog import Catalog
+from pipeline.client.connection import Connection
+from pipeline.client.handles import Handle
+from pipeline.client.link import Link, NotStored
+from pipeline.current import running_job_id
+from pipeline.errors import EnqueueFailed, SetupError, Unavailable, error_for
+from pipeline.event_loop import acall_hook, call_hook
+from pipeline.kinds.errors import invalid_option
+from pipeline.kinds.prepared import PreparedJob
+from pipeline_state.policy_book import PolicyBook
+from pipeline_state.records.commands import Enqueue
+from pipeline_state.records.rejections import Rejection
+from pipeline_state.rules import limits
+
+R = TypeVar("R")
+
+_TRUST_POLICIES_SECONDS = 0.05  # a bulk of refused jobs must not ask the broker for each
+
+
+def new_send_id() -> int:
+    return randbits(62)
+
+
+class JobSender:
+    def __init__(self, connection: Connection, catalog: Catalog) -> None:
+        self.connection = connection
+        self.hooks = catalog.before_enqueue
+
+    @property
+    def timeout_seconds(self) -> float:
+        return self.connection.settings.enqueue_timeout.total_seconds()
+
+    def send(self, job: PreparedJob[R]) -> Handle[R]:
+        for hook in self.hooks:
+            job = hooked(call_hook(hook, job))
+        link, deadline = self.connection.link, time.monotonic() + self.timeout_seconds
+        with self._failing(job):
+            record = Admission(link).admit(job.record, new_send_id())
+            link.store(record.queue or "", record).result(deadline - time.monotonic())
+        return Handle(self.connection, record.queue or "", job.id, record.send_id, job.kind)
+
+    async def asend(self, job: PreparedJob[R]) -> Handle[R]:
+        for hook in self.hooks:
+            job = hooked(await acall_hook(hook, job))
+        link, deadline = self.connection.link, time.monotonic() + self.timeout_seconds
+        admission, send_id = Admission(link), new_send_id()
+        has_blob_store = self.connection.settings.blob_store is not None
+        with self._failing(job):
+            record = None if has_blob_store else admission.admit_at_once(job.record, send_id)
+            record = record or await asyncio.to_thread(admission.admit, job.record, send_id)
+            async with asyncio.timeout(deadline - time.monotonic()):
+                await asyncio.wrap_future(link.store(record.queue or "", record))
+        return Handle(self.connection, record.queue or "", job.id, record.send_id, job.kind)
+
+    @contextmanager
+    def _failing(self, job: PreparedJob[Any]) -> Iterator[None]:
+        try:
+            yield
+        except (NotStored, SetupError, TimeoutError) as error:
+            failure = explain(error, self.connection.link)
+            verdict = "may or may not be stored" if failure.maybe_stored else "is not stored"
+            message = f"Job {job.id} {verdict}, and is safe to send again with error.job.enqueue(). {failure}"
+            raise EnqueueFailed(message, job=job, maybe_stored=failure.maybe_stored) from None
+
+
+class Admission:
+    """Makes of a job the record to send, or raises the rejection that the processor would answer."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._trusted_until = 0.0
+
+    def admit_at_once(self, record: Enqueue, send_id: int) -> Enqueue | None:
+        """None if it takes a request to tell."""
+        if not self._link.is_ready:
+            return None
+        policies = self._link.policies()
+        record = _addressed(record, policies, send_id)
+        return None if _check(record, policies) else record
+
+    def admit(self, record: Enqueue, send_id: int) -> Enqueue:
+        policies = self._link.policies()
+        # A batch is folded by the processor, which must see its payload.
+        blob = self._link.claim_check(record.payload) if record.payload and record.batch is None else None
+        if blob is not None:
+            record = replace(record, payload=None, blob=blob)
+        addressed = _addressed(record, policies, send_id)
+        rejection = _check(addressed, policies)
+        if rejection is not None and time.monotonic() > self._trusted_until:
+            policies = self._link.policies(fresh=True)
+            self._trusted_until = time.monotonic() + _TRUST_POLICIES_SECONDS
+            addressed = _addressed(record, policies, send_id)
+            rejection = _check(addressed, policies)
+        if rejection is not None:
+            if blob is not None:
+                self._link.drop_blob(blob)
+            raise error_for(rejection)
+        return addressed
+
+
+def hooked(value: object) -> PreparedJob[Any]:
+    if not isinstance(value, PreparedJob):
+        raise invalid_option("before_enqueue", "a hook that returns the job", value, "Add `return job`.")
+    return value
+
+
+def explain(error: Exception, link: Link) -> NotStored:
+    if isinstance(error, NotStored):
+        return error
+    if isinstance(error, SetupError | Unavailable):  # raised before anything was sent
+        return NotStored(str(error), maybe_stored=False)
+    return NotStored(link.silence(), maybe_stored=True)
+
+
+def _addressed(record: Enqueue, policies: PolicyBook, send_id: int) -> Enqueue:
+    """The queue is fixed here, so that the handle and the job agree on it whatever policies do next."""
+    parent_id = record.parent_id or running_job_id()
+    return replace(record, queue=policies.queue_of(record), send_id=send_id, parent_id=parent_id)
+
+
+def _check(record: Enqueue, policies: PolicyBook) -> Rejection | None:
+    return limits.check(record, policies.for_queue(record.queue or ""), time.time_ns() // 1_000_000)

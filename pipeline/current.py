@@ -1,0 +1,113 @@
+"""The job that the calling code is running."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Protocol
+
+from pipeline.client.job_info import ErrorInfo
+from pipeline.errors import PipelineError
+from pipeline.kinds.durations import to_datetime
+from pipeline.kinds.errors import invalid_option
+from pipeline_state.records.messages import OfferedJob
+from pipeline_state.records.options import CustomValue
+
+
+class Supervision(Protocol):
+    """The handler's line to whoever runs it."""
+
+    @property
+    def must_stop(self) -> bool: ...
+
+    def note_progress(self, done: int, total: int | None) -> None: ...
+
+
+class RunningJob:
+    """What `current_job()` gives."""
+
+    __slots__ = ("_offered", "_supervision", "queue")
+
+    def __init__(self, offered: OfferedJob, queue: str, supervision: Supervision) -> None:
+        self._offered = offered
+        self._supervision = supervision
+        self.queue = queue
+
+    @property
+    def id(self) -> str:
+        return self._offered.job_id
+
+    @property
+    def type(self) -> str:
+        return self._offered.type
+
+    @property
+    def priority(self) -> int:
+        return self._offered.priority
+
+    @property
+    def attempts(self) -> int:
+        """Finished attempts, so 0 in the first run."""
+        return self._offered.attempts
+
+    @property
+    def snoozes(self) -> int:
+        return self._offered.snoozes
+
+    @property
+    def errors(self) -> tuple[ErrorInfo, ...]:
+        """One for each failed attempt, oldest first."""
+        return tuple(map(ErrorInfo.of, self._offered.errors))
+
+    @property
+    def custom(self) -> Mapping[str, CustomValue]:
+        return self._offered.custom or {}
+
+    @property
+    def key(self) -> str | None:
+        return self._offered.key
+
+    @property
+    def enqueued_at(self) -> datetime:
+        return to_datetime(self._offered.enqueued_at)
+
+    @property
+    def scheduled_for(self) -> datetime:
+        """When this run fell due."""
+        return to_datetime(self._offered.scheduled_for)
+
+    @property
+    def token(self) -> int:
+        """Only rises within a queue. A store that remembers the highest can refuse a stale worker."""
+        return self._offered.token
+
+    @property
+    def cancelled(self) -> bool:
+        """The job was cancelled, timed out or must be handed back. A long sync handler should check this."""
+        return self._supervision.must_stop
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        """Shows in `status()` and in listings. It is cheap to call often."""
+        for name, count in (("done", done), ("total", 0 if total is None else total)):
+            if not isinstance(count, int) or not 0 <= count < 2**63:
+                raise invalid_option(f"progress({name})", "a whole number, 0 or more", count)
+        self._supervision.note_progress(int(done), None if total is None else int(total))
+
+    def __repr__(self) -> str:
+        return f"<RunningJob {self.id} of type {self.type!r}>"
+
+
+RUNNING: ContextVar[RunningJob | None] = ContextVar("pipeline_job", default=None)
+
+
+def current_job() -> RunningJob:
+    if (job := RUNNING.get()) is None:
+        raise PipelineError(
+            "No job is running here. current_job() works in handlers that a worker or a Harness runs, "
+            "and not in a plain call or in a thread that the handler starts."
+        )
+    return job
+
+
+def running_job_id() -> str | None:
+    job = RUNNING.get()
+    return None if job is None else job.id

@@ -1,0 +1,56 @@
+"""The event loop on which a process runs async handlers and hooks, so that they can share connections."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from contextvars import Context, copy_context
+from inspect import isawaitable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since a thread does not survive a fork
+_starting = threading.Lock()
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    if (loop := _loops.get(os.getpid())) is not None:
+        return loop
+    with _starting:
+        if os.getpid() not in _loops:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="event-loop", daemon=True).start()
+        return _loops[os.getpid()]
+
+
+def wait_for(awaitable: Awaitable[T], context: Context | None = None) -> T:
+    """Awaits on behalf of sync code, which blocks meanwhile."""
+    context = copy_context() if context is None else context
+
+    async def guarded() -> tuple[Any, BaseException | None]:
+        try:
+            return await awaitable, None
+        except BaseException as error:  # a SystemExit would otherwise end the loop
+            return None, error
+
+    async def in_context() -> tuple[Any, BaseException | None]:
+        return await asyncio.create_task(guarded(), context=context)
+
+    if threading.current_thread().name == "event-loop":
+        raise RuntimeError("Sync code on the event loop cannot wait for an async hook. Use the `a...` twin.")
+    value: T
+    value, error = asyncio.run_coroutine_threadsafe(in_context(), shared_loop()).result()
+    if error is not None:
+        raise error
+    return value
+
+
+def call_hook(hook: Callable[..., Any], *arguments: object) -> Any:
+    value = hook(*arguments)
+    return wait_for(value) if isawaitable(value) else value
+
+
+async def acall_hook(hook: Callable[..., Any], *arguments: object) -> Any:
+    value = hook(*arguments)
+    return await value if isawaitable(value) else value
