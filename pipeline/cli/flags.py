@@ -1,0 +1,97 @@
+"""Flags that several commands share, and the reading of their values."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+from pipeline.app import App
+from pipeline.errors import InvalidOption, PipelineError
+from pipeline.kinds.durations import to_milliseconds
+from pipeline.kinds.errors import invalid_option
+from pipeline.logs import LogFormat, log_to_stderr
+
+if TYPE_CHECKING:
+    from pipeline.settings import Settings
+
+Json = Annotated[bool, Parameter(name="--json", help="Print JSON, for programs.", show_default=False)]
+
+
+class UsageError(PipelineError):
+    """The command line is wrong, so the exit status is 2."""
+
+
+@contextmanager
+def usage() -> Iterator[None]:
+    """Goes around the checks of flags, where an invalid option is wrong usage."""
+    try:
+        yield
+    except InvalidOption as error:
+        raise UsageError(str(error)) from None
+
+
+@Parameter(name="*", group=Group("Connection", sort_key=8))
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """Which namespace a command works on. Take it as `target: Target = ENVIRONMENT`."""
+
+    bootstrap_servers: str | None = None
+    """Kafka's address. By default PIPELINE_BOOTSTRAP_SERVERS, or 127.0.0.1:9092."""
+
+    namespace: str | None = None
+    """The start of every topic's name. By default PIPELINE_NAMESPACE, or jobs."""
+
+    def overrides(self, **others: Any) -> dict[str, Any]:
+        return {name: value for name, value in (asdict(self) | others).items() if value is not None}
+
+    def settings(self, **others: Any) -> "Settings":
+        from pipeline.settings import load_settings
+
+        with usage():
+            return load_settings(**self.overrides(**others))
+
+    def app(self) -> closing[App]:
+        """An app with no kinds, for a `with` block."""
+        with usage():
+            return closing(App(**self.overrides()))
+
+
+@Parameter(name="*", group=Group("Logging", sort_key=9))
+@dataclass(frozen=True, kw_only=True)
+class Logs:
+    """For commands that keep running. Take it as `logs: Logs = TEXT_LOGS`, and call `start`."""
+
+    log_format: LogFormat = "text"
+    """JSON lines carry a stable event name, and the job's id."""
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that is worth a line."""
+
+    def start(self) -> None:
+        log_to_stderr(self.log_format, self.log_level)
+
+
+ENVIRONMENT = Target()
+TEXT_LOGS = Logs()
+
+
+def names(values: Sequence[str] | None) -> list[str] | None:
+    """The names from a flag that may be repeated, or hold several with commas between."""
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()] or None
+
+
+def instant(flag: str, text: str, *, future: bool = False) -> datetime:
+    """ISO 8601, in local time unless it has a zone, or a duration before now: after it, if `future`."""
+    try:
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError):
+        pass
+    try:
+        distance = timedelta(milliseconds=to_milliseconds(flag, text))
+    except InvalidOption:
+        expected = f"a time such as 2030-01-31T09:00Z, or a duration {'from' if future else 'before'} now"
+        raise UsageError(str(invalid_option(flag, f"{expected}, such as 15m", text))) from None
+    return datetime.now(UTC) + (distance if future else -distance)

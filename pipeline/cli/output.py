@@ -1,0 +1,133 @@
+"""What commands print. Results go to stdout, all else to stderr, and users' text is only ever text."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from pipeline.kinds.durations import describe
+from pipeline.logs import plain
+
+Cell = str | int | Text | None
+
+STATE_STYLES = {
+    "scheduled": "blue",
+    "ready": "cyan",
+    "running": "magenta",
+    "retrying": "yellow",
+    "completed": "green",
+    "dead": "red",
+    "cancelled": "dim",
+}
+
+_PIPE_COLUMNS = 100_000  # a program that reads a table wants each row whole, on one line
+_UNESCAPED_CONTROLS = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_TWO_UNITS = re.compile(r"-?(\d+[a-z]+){1,2}")
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
+def console(*, stderr: bool = False) -> Console:
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_COLUMNS
+    return _Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def show(*renderables: RenderableType) -> None:
+    terminal = console()
+    with terminal.capture() as captured:
+        terminal.print(*renderables)
+    print(re.sub(r"(?m) +$", "", captured.get()), end="")
+
+
+def say(message: str, style: str = "") -> None:
+    console().print(lines(message, style), soft_wrap=True)
+
+
+def remark(message: str) -> None:
+    """For the person at the terminal, and not for a program that reads the results."""
+    console(stderr=True).print(lines(message, "dim"), soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    console(stderr=True).print(Text("warning:", "bold yellow"), lines(message), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    console(stderr=True).print(Text("error:", "bold red"), lines(message.rstrip()), soft_wrap=True)
+
+
+def as_json(value: object) -> str:
+    """One line. Dataclasses and structs become objects, times ISO 8601, and bytes base64."""
+    encoded = msgspec.json.encode(value, enc_hook=repr).decode()
+    return _UNESCAPED_CONTROLS.sub(lambda found: json.dumps(found[0])[1:-1], encoded)
+
+
+def print_json(value: object) -> None:
+    print(as_json(value))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, wrap: Sequence[str] = ()) -> Table:
+    """Numbers align right. On a narrow terminal the columns in `wrap` give way first."""
+    rows = list(rows)
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    for column, heading in enumerate(headings):
+        is_numeric = any(isinstance(row[column], int) for row in rows)
+        justify = "right" if is_numeric else "left"
+        made.add_column(heading, justify=justify, no_wrap=heading not in wrap, overflow="fold")  # type: ignore[arg-type]
+    for row in rows:
+        made.add_row(*map(cell, row))
+    return made
+
+
+def cell(value: Cell, style: str = "") -> Text:
+    if isinstance(value, Text):
+        return value
+    if isinstance(value, int):
+        return Text(f"{value:,}", style if value else "dim")
+    return Text("-", "dim") if value is None else Text(plain(value), style)
+
+
+def lines(message: str, style: str = "") -> Text:
+    return Text("\n".join(map(plain, message.split("\n"))), style)
+
+
+def state_cell(state: str) -> Text:
+    return cell(state, STATE_STYLES.get(state, ""))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def roughly(length: timedelta) -> str:
+    """Its two largest units, such as `3h5m`, and none below a second unless that is all."""
+    length_ms = length // timedelta(milliseconds=1)
+    found = _TWO_UNITS.match(describe(length_ms if length_ms < 1000 else length_ms // 1000 * 1000))
+    return found[0] if found else ""
+
+
+def relative(at: datetime | None) -> str | None:
+    if at is None:
+        return None
+    age = datetime.now(UTC) - at
+    if abs(age) < timedelta(seconds=1):
+        return "just now"
+    return f"{roughly(age)} ago" if age > timedelta(0) else f"in {roughly(-age)}"
+
+
+def local_time(at: datetime) -> str:
+    return at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def shortened(message: str, most: int = 100) -> str:
+    first = message.strip().partition("\n")[0]
+    return first if len(first) <= most else f"{first[: most - 1]}…"

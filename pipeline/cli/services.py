@@ -1,0 +1,77 @@
+"""`pipeline processor` and `pipeline worker`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, validators
+
+from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Target, names, usage
+from pipeline.cli.signals import stop_on_signal
+from pipeline.kinds.checks import check_choice, check_name
+from pipeline.kinds.durations import to_milliseconds
+from pipeline.loading import load_app
+from pipeline_state.priorities import BUCKETS
+
+Concurrency = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+Pool = Literal["threads", "processes"]
+
+
+def processor(*, state_dir: Path | None = None, target: Target = ENVIRONMENT, logs: Logs = TEXT_LOGS) -> None:
+    """Run shards, and create the namespace if it is missing. Start more for failover and scale.
+
+    Args:
+        state_dir: Where to cache the shards. Each processor needs its own. By default PIPELINE_STATE_DIR.
+    """
+    from pipeline.processor.processor import Processor
+
+    logs.start()
+    service = Processor(target.settings(state_dir=state_dir))
+    with stop_on_signal() as stop:
+        service.run(stop)
+
+
+def worker(
+    app: str,
+    /,
+    *,
+    queues: list[str] | None = None,
+    concurrency: Concurrency = 10,
+    pool: Pool = "threads",
+    lease: str = "30s",
+    grace: str = "25s",
+    buckets: list[str] | None = None,
+    burst: bool = False,
+    target: Target = ENVIRONMENT,
+    logs: Logs = TEXT_LOGS,
+) -> None:
+    """Run an app's jobs. SIGTERM or Ctrl-C lets running jobs finish, and a second one does not.
+
+    Args:
+        app: The app, as module:attribute, imported from the current folder.
+        queues: The queues to serve, such as a,b. By default those of the app's kinds.
+        concurrency: How many jobs run at once.
+        pool: Where handlers run. A process can be killed at a timeout, and has a GIL of its own.
+        lease: How long after this worker falls silent its jobs run elsewhere.
+        grace: How long running jobs may take to finish at a stop. The rest are handed back.
+        buckets: The priorities to serve, of high,normal,low. By default all.
+        burst: Exit when nothing is ready or running.
+    """
+    from pipeline.worker import Worker, WorkerOptions
+
+    logs.start()
+    with usage():
+        options = WorkerOptions(
+            queues=tuple(check_name("--queues", name) for name in names(queues) or ()),
+            concurrency=concurrency,
+            pool=pool,
+            lease_ms=to_milliseconds("--lease", lease),
+            grace_ms=to_milliseconds("--grace", grace),
+            buckets=tuple(check_choice("--buckets", name, BUCKETS) for name in names(buckets) or BUCKETS),
+            burst=burst,
+            app_path=app,
+        )
+    loaded = load_app(app)
+    loaded._configure(**target.overrides())
+    service = Worker(loaded, options)
+    with stop_on_signal(service.abort) as stop:
+        service.run(stop)

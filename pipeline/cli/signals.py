@@ -1,0 +1,49 @@
+"""SIGTERM and SIGINT: the first asks for a graceful stop, and another ends the wait for it."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+
+log = logging.getLogger("pipeline.cli")
+
+
+def exit_at_once() -> None:
+    os._exit(1)
+
+
+@contextmanager
+def stop_on_signal(abort: Callable[[], None] = exit_at_once) -> Iterator[threading.Event]:
+    """Gives an event that the first signal sets. The second calls `abort`, and the third ends the process."""
+    stop, received = threading.Event(), count()
+
+    def begin_to_stop() -> None:
+        log.info("Stopping. A second signal stops at once.", extra={"event": "stopping"})
+        stop.set()
+
+    def react(*_signal: object) -> None:
+        # On a thread, since the code that the signal interrupted may hold a lock that these need.
+        threading.Thread(target=(begin_to_stop, abort, exit_at_once)[min(next(received), 2)]).start()
+
+    with _handling(react):
+        yield stop
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Makes SIGTERM raise `KeyboardInterrupt` too, for a start-up that has no other way to stop."""
+    with _handling(signal.default_int_handler):
+        yield
+
+
+@contextmanager
+def _handling(handler: Callable[..., object]) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, former in previous.items():
+            signal.signal(number, former)
