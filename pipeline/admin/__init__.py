@@ -1,0 +1,40 @@
+"""What operators do, for `app.admin`, the `pipeline` command and the HTTP API alike."""
+
+from pipeline.admin.admin import Admin
+from pipeline.admin.filters import ChangeOptions, Filters
+from pipeline.admin.results import (
+    Changes,
+    ErrorGroup,
+    Incomplete,
+    JobDetails,
+    ListedJob,
+    Page,
+    PolicyChanges,
+    QueueInfo,
+    QueueNotFound,
+    RejectionInfo,
+    SkippedJob,
+    Wait,
+    WorkerInfo,
+    WorkerJob,
+)
+
+__all__ = [
+    "Admin",
+    "ChangeOptions",
+    "Changes",
+    "ErrorGroup",
+    "Filters",
+    "Incomplete",
+    "JobDetails",
+    "ListedJob",
+    "Page",
+    "PolicyChanges",
+    "QueueInfo",
+    "QueueNotFound",
+    "RejectionInfo",
+    "SkippedJob",
+    "Wait",
+    "WorkerInfo",
+    "WorkerJob",
+]

@@ -1,0 +1,290 @@
+"""`app.admin`."""
+
+import getpass
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Self, Unpack
+
+from pipeline.admin import views
+from pipeline.admin.changes import carry_out, change_request
+from pipeline.admin.filters import ChangeOptions, Filters, Priority, job_filter
+from pipeline.admin.lookup import find_job, read_payload
+from pipeline.admin.paging import job_page
+from pipeline.admin.rejections import rejection_page
+from pipeline.admin.results import (
+    Changes,
+    ErrorGroup,
+    JobDetails,
+    ListedJob,
+    Page,
+    PolicyChanges,
+    QueueInfo,
+    QueueNotFound,
+    RejectionInfo,
+    WorkerInfo,
+)
+from pipeline.admin.survey import Survey
+from pipeline.client.connection import Connection
+from pipeline.client.kafka_link import KafkaLink
+from pipeline.errors import InvalidOption, SetupError
+from pipeline.kafka.config_writer import change_policies
+from pipeline.kafka.namespace import Namespace
+from pipeline.kinds.checks import check_count, check_flag, check_name
+from pipeline.kinds.durations import Duration, to_seconds
+from pipeline.kinds.errors import suggestion
+from pipeline.kinds.options import JOB_OPTIONS, check_options
+from pipeline.kinds.values import Backoff, Retention
+from pipeline.policies import PolicyFile, differences, load_policy_file, merged
+from pipeline_state.admin import answers, requests
+from pipeline_state.records.messages import RejectedRecord
+from pipeline_state.records.policies import Policies
+
+PolicySource = str | os.PathLike[str] | PolicyFile
+
+_ITERATION_PAGE_JOBS = 500
+_LOOK_AGAIN_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Admin:
+    """Every method blocks, and is safe across threads. In async code, use `asyncio.to_thread`.
+
+    If no processor answers, a method raises `Unavailable`. If only some shards do, a listing's `Page` names
+    the others, while counts and changes raise `Incomplete`.
+    """
+
+    _connection: Connection
+    _actor: str | None = None
+    _timeout_ms: int = 5_000
+
+    def using(self, *, actor: str | None = None, timeout: float | Duration | None = None) -> Self:
+        """A copy that history knows as `actor`, not as your user, or that gives a shard longer than 5 s."""
+        seconds = to_seconds("timeout", timeout)
+        return replace(
+            self,
+            _actor=self._actor if actor is None else check_name("actor", actor),
+            _timeout_ms=self._timeout_ms if seconds is None else min(int(seconds * 1000), 2**31 - 1),
+        )
+
+    def queues(self) -> Page[QueueInfo]:
+        survey = self._survey()
+        pages = survey.ask_all(survey.homes(None), requests.ListQueues())
+        found = [views.queue_info(queue, shard) for shard, page in pages for queue in page.queues]
+        return survey.page(sorted(found, key=lambda queue: queue.name))
+
+    def queue(self, name: str) -> QueueInfo:
+        """Raises `QueueNotFound`, as do the methods that change a queue."""
+        if (found := self._find_queue(check_name("queue", name))) is None:
+            cure = suggestion(name, self._known_queues()) or "`pipeline queues` lists them."
+            raise QueueNotFound(f"There is no queue {name!r}. {cure}")
+        return found
+
+    def pause_queue(self, name: str, *, reason: str | None = None) -> QueueInfo:
+        """No more of its jobs start. Enqueues are still taken, and jobs that workers have go on."""
+        return self._change_queue(requests.PauseQueue(queue=name), reason)
+
+    def resume_queue(self, name: str, *, reason: str | None = None) -> QueueInfo:
+        return self._change_queue(requests.ResumeQueue(queue=name), reason)
+
+    def purge_queue(
+        self,
+        name: str,
+        *,
+        dry_run: bool = False,
+        reason: str | None = None,
+        progress: Callable[[Changes], object] | None = None,
+    ) -> Changes:
+        """Deletes its scheduled, ready and retrying jobs."""
+        request = requests.PurgeQueue(queue=name, dry_run=check_flag("dry_run", dry_run))
+        return carry_out(self._survey(reason), [self.queue(name).shard], request, progress)
+
+    def delete_queue(self, name: str, *, reason: str | None = None, wait: float | Duration = "1m") -> bool:
+        """Closes it, and deletes all its jobs. Returns False if that still goes on, unaided, after `wait`."""
+        deadline = time.monotonic() + (to_seconds("wait", wait) or 0)
+        self._change_queue(requests.DeleteQueue(queue=name), reason)
+        while (queue := self._find_queue(name)) is not None and queue.closing:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_LOOK_AGAIN_SECONDS)
+        return True
+
+    def workers(self, queue: str | None = None) -> Page[WorkerInfo]:
+        survey = self._survey()
+        shards = survey.homes(None if queue is None else [check_name("queue", queue)])
+        pages = survey.ask_all(shards, requests.ListWorkers(queue=queue))
+        found = [views.worker_info(worker) for _, page in pages for worker in page.workers]
+        return survey.page(sorted(found, key=lambda worker: (worker.queue, worker.id)))
+
+    def job(self, id: str, queue: str | None = None) -> JobDetails:
+        """One job, and why it waits. Raises `JobNotFound`, or the id's rejection."""
+        queue = None if queue is None else check_name("queue", queue)
+        return find_job(self._survey(), check_name("id", id), queue)
+
+    def payload(self, id: str, queue: str | None = None) -> bytes:
+        """A job's payload as it was sent, for one so large that `job` omits it."""
+        job = self.job(id, queue)
+        return read_payload(self._survey(), job.id, job.queue)
+
+    def jobs(
+        self,
+        *,
+        limit: int = 100,
+        cursor: str | None = None,
+        scan_for: float | Duration | None = None,
+        **filters: Unpack[Filters],
+    ) -> Page[ListedJob]:
+        """One page, by queue and state. It is full unless it is the last, or has taken `scan_for`."""
+        wanted, scan_seconds = job_filter(filters), to_seconds("scan_for", scan_for)
+        return job_page(self._survey(), wanted, check_count("limit", limit), cursor, scan_seconds)
+
+    def iter_jobs(self, **filters: Unpack[Filters]) -> Iterator[ListedJob]:
+        """Every match, fetched as it is needed. One that changes meanwhile may be missed, or met twice."""
+        wanted, survey = job_filter(filters), self._survey()
+        page = job_page(survey, wanted, _ITERATION_PAGE_JOBS, None, 1)
+        yield from page
+        while page.cursor is not None:
+            page = job_page(survey, wanted, _ITERATION_PAGE_JOBS, page.cursor, 1)
+            yield from page
+        survey.require_all()
+
+    def count(self, **filters: Unpack[Filters]) -> int:
+        wanted, survey = job_filter(filters), self._survey()
+        pages = survey.ask_all(survey.homes_of(wanted), requests.CountJobs(filter=wanted))
+        count = sum(page.count for _, page in pages)
+        survey.require_all(count)
+        return count
+
+    def errors(self, **filters: Unpack[Filters]) -> Page[ErrorGroup]:
+        """Retrying and dead jobs, grouped by queue, type and latest error. The largest group is first."""
+        wanted, survey = job_filter(filters), self._survey()
+        counts: Counter[tuple[str, str, str]] = Counter()
+        latest: dict[tuple[str, str, str], answers.ErrorGroup] = {}
+        for _, page in survey.ask_all(survey.homes_of(wanted), requests.GroupErrors(filter=wanted)):
+            for group in page.groups:
+                key = (group.queue, group.job_type, group.error_type)
+                counts[key] += group.count
+                latest[key] = max(group, latest.get(key, group), key=lambda each: each.latest_at)
+        keys = sorted(counts, key=lambda key: (-counts[key], key))
+        return survey.page(views.error_group(latest[key], counts[key]) for key in keys)
+
+    def retry(self, **options: Unpack[ChangeOptions]) -> Changes:
+        """Gives dead and cancelled jobs a fresh set of attempts."""
+        return self._change_jobs(requests.RetryJobs, options)
+
+    def cancel(self, **options: Unpack[ChangeOptions]) -> Changes:
+        """Cancels unfinished jobs, and dead ones that hold their key. Those that have run are rolled back."""
+        return self._change_jobs(requests.CancelJobs, options)
+
+    def delete(self, **options: Unpack[ChangeOptions]) -> Changes:
+        """Removes jobs in any state, with no rollback."""
+        return self._change_jobs(requests.DeleteJobs, options)
+
+    def run_now(self, **options: Unpack[ChangeOptions]) -> Changes:
+        """Ends the wait of scheduled and retrying jobs."""
+        return self._change_jobs(requests.RunJobsNow, options)
+
+    def edit(
+        self,
+        *,
+        priority: Priority | None = None,
+        at: datetime | None = None,
+        max_attempts: int | None = None,
+        backoff: Backoff | None = None,
+        retention: Retention | None = None,
+        **options: Unpack[ChangeOptions],
+    ) -> Changes:
+        """Sets what is given on the jobs that match."""
+        given = {"priority": priority, "at": at, "max_attempts": max_attempts}
+        edits = check_options(given | {"backoff": backoff, "retention": retention}, JOB_OPTIONS)
+        if all(value is None for value in edits.values()):
+            raise InvalidOption(f"There is nothing to edit. Give one or more of {', '.join(edits)}.")
+        edits |= {"backoff": backoff and backoff.policy, "retention": retention and retention.policy}
+        return self._change_jobs(requests.EditJobs, options, ready_at=edits.pop("at"), **edits)
+
+    def rejected(
+        self,
+        *,
+        queue: str | None = None,
+        type: str | None = None,
+        id: str | None = None,
+        reason: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[RejectionInfo]:
+        """What processors have refused, newest first. `reason` is an error's name, such as "QueueFull"."""
+
+        def is_wanted(record: RejectedRecord) -> bool:
+            actual = (record.queue, record.type, record.job_id, record.rejection.reason)
+            return all(a in (None, b) for a, b in zip((queue, type, id, reason), actual, strict=True))
+
+        return rejection_page(self._namespace(), is_wanted, check_count("limit", limit), cursor)
+
+    def policies(self) -> Policies:
+        """As they were applied. `app.policy(queue)` gives what follows from them for one queue."""
+        return self._connection.link.policies(fresh=True).policies
+
+    def diff(self, file: PolicySource, *, prune: bool = False) -> PolicyChanges:
+        """What `apply` would change."""
+        loaded, old = _loaded(file), self.policies()
+        found = differences(old, merged(old, loaded, prune=prune))
+        return PolicyChanges(version=old.version, differences=tuple(found))
+
+    def apply(self, file: PolicySource, *, prune: bool = False) -> PolicyChanges:
+        """Publishes a policy file. Its entries replace their namesakes, and `prune` removes all others."""
+        loaded, replaced = _loaded(file), []
+
+        def change(old: Policies) -> Policies:
+            replaced.append(old)  # again after each race with another apply
+            return merged(old, loaded, prune=prune)
+
+        new = change_policies(self._namespace(), change)
+        return PolicyChanges(version=new.version, differences=tuple(differences(replaced[-1], new)))
+
+    def _survey(self, reason: str | None = None) -> Survey:
+        reason = None if reason is None else check_name("reason", reason)
+        return Survey(self._connection.link, self._timeout_ms, self._actor or _user_name(), reason)
+
+    def _namespace(self) -> Namespace:
+        link = self._connection.link
+        if not isinstance(link, KafkaLink):
+            raise SetupError(
+                "This needs Kafka. The harness takes policies as `config`, and raises rejections."
+            )
+        link.wait()
+        return link.namespace
+
+    def _find_queue(self, name: str) -> QueueInfo | None:
+        shard, page = self._survey().ask_home(name, requests.ListQueues(queue=name))
+        return views.queue_info(page.queues[0], shard) if page.queues else None
+
+    def _known_queues(self) -> list[str]:
+        return [queue.name for queue in self.queues()]
+
+    def _change_queue(
+        self, request: requests.PauseQueue | requests.ResumeQueue | requests.DeleteQueue, reason: str | None
+    ) -> QueueInfo:
+        self.queue(request.queue)
+        shard, summary = self._survey(reason).ask_home(request.queue, request)
+        return views.queue_info(summary, shard)
+
+    def _change_jobs(
+        self, operation: type[requests.ChangeJobs], options: Mapping[str, Any], **edits: Any
+    ) -> Changes:
+        request, survey = change_request(operation, options, **edits), self._survey(options.get("reason"))
+        shards = survey.homes_of(request.filter)
+        return carry_out(survey, shards, request, options.get("progress"), request.filter.ids or ())
+
+
+def _loaded(file: PolicySource) -> PolicyFile:
+    return file if isinstance(file, PolicyFile) else load_policy_file(file)
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
