@@ -48,3 +48,10 @@ def log_to_stderr(log_format: LogFormat = "text", level: str = "info") -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler])
+
+
+def chosen_logging() -> tuple[LogFormat, str]:
+    """The arguments of `log_to_stderr` that make a child process log as this one does."""
+    root = logging.getLogger()
+    is_json = any(isinstance(handler.formatter, JsonFormatter) for handler in root.handlers)
+    return "json" if is_json else "text", logging.getLevelName(root.level)

@@ -1,0 +1,35 @@
+"""Tells when a `--burst` worker is done: nothing is ready or running in any of its queues."""
+
+import time
+from collections.abc import Sequence
+
+from pipeline.client.link import Inquiry, Link, Question
+from pipeline.errors import Unavailable
+from pipeline.worker.desk import Desk
+
+_PATIENCE_SECONDS = 30
+
+
+class Burst:
+    def __init__(self, link: Link, desk: Desk, buckets: Sequence[str]) -> None:
+        self._link, self._agenda, self._buckets = link, desk.agenda, set(buckets)
+        self._inquiries: list[Inquiry] = []
+        self._asked_at = 0.0
+        self._finished_when_asked = 0
+
+    def is_over(self) -> bool:
+        """Never blocks. A question follows earlier enqueues, so it sees the jobs that handlers have added."""
+        agenda = self._agenda
+        is_idle = not agenda.running and not agenda.waiting
+        if not self._inquiries:
+            if is_idle:
+                self._asked_at, self._finished_when_asked = time.monotonic(), agenda.finished
+                self._inquiries = [self._link.ask(Question("queue", queue)) for queue in agenda.sessions]
+            return False
+        if not all(inquiry.done() for inquiry in self._inquiries):
+            if time.monotonic() > self._asked_at + _PATIENCE_SECONDS:
+                raise Unavailable(self._link.silence())
+            return False
+        replies, self._inquiries = [inquiry.result() for inquiry in self._inquiries], []
+        is_quiet = all(self._buckets.isdisjoint(reply.busy_buckets) for reply in replies)
+        return is_quiet and is_idle and agenda.finished == self._finished_when_asked

@@ -1,0 +1,49 @@
+"""One offered job, from its arrival in a worker to its outcome."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from pipeline_state.records.messages import OfferedJob
+
+StopReason = Literal["timeout", "asked"]
+
+
+class Run:
+    """Times are seconds on the monotonic clock, but for `started_at`, which is only for the record."""
+
+    __slots__ = (
+        "began",
+        "interrupt",
+        "is_lingering",
+        "is_waiting",
+        "job",
+        "progress",
+        "queue",
+        "reported_progress",
+        "start_by",
+        "start_is_reported",
+        "started_at",
+        "stop_reason",
+        "stopped",
+    )
+
+    def __init__(self, job: OfferedJob, queue: str, start_by: float) -> None:
+        self.job = job
+        self.queue = queue
+        self.start_by = start_by
+        self.is_waiting = True
+        self.is_lingering = False  # its outcome is reported, though its handler has not stopped
+        self.began = self.stopped = 0.0
+        self.started_at: int | None = None
+        self.start_is_reported = False
+        self.stop_reason: StopReason | None = None
+        self.progress: tuple[int, int | None] | None = None
+        self.reported_progress: tuple[int, int | None] | None = None
+        self.interrupt: Callable[[], object] | None = None  # set by a pool that can do more than ask
+
+    @property
+    def must_stop(self) -> bool:
+        return self.stop_reason is not None
+
+    def note_progress(self, done: int, total: int | None) -> None:
+        self.progress = (done, total)

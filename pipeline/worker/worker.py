@@ -1,0 +1,207 @@
+"""A worker's life: start, serve, drain and leave."""
+
+import logging
+import os
+import random
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from secrets import token_hex
+
+from confluent_kafka import KafkaException
+
+from pipeline.app import App
+from pipeline.background import Background
+from pipeline.blobs import BlobStore
+from pipeline.errors import SetupError, error_for
+from pipeline.kafka.namespace import Namespace
+from pipeline.kafka.reading import offsets_of, unavailable
+from pipeline.worker.agenda import Agenda
+from pipeline.worker.burst import Burst
+from pipeline.worker.desk import Desk
+from pipeline.worker.executor import Executor
+from pipeline.worker.listener import Listener
+from pipeline.worker.membership import Membership
+from pipeline.worker.options import WorkerOptions
+from pipeline.worker.process_pool import ProcessPool
+from pipeline.worker.reporter import Reporter
+from pipeline.worker.run import Run
+from pipeline.worker.session import Session
+from pipeline.worker.thread_pool import ThreadPool
+from pipeline_state.records.commands import Outcome
+from pipeline_state.rules.limits import check_queue
+
+_LOOK_SECONDS = 0.05
+_NAMESPACE_PATIENCE_SECONDS = 10  # a processor that was started at the same time is creating it
+_FIRST_WARNING_SECONDS = 5
+_NEXT_WARNING_SECONDS = 30
+_INTERRUPT_SECONDS = 1
+_LAST_REPORT_SECONDS = 5
+
+log = logging.getLogger("pipeline.worker")
+
+
+class Worker:
+    def __init__(self, app: App, options: WorkerOptions) -> None:
+        self.app, self.options = app, options
+        self.queues = list(dict.fromkeys(options.queues or app._catalog.queues()))
+        if not app._catalog.kinds:
+            raise SetupError(
+                "The app has no kinds. Declare one with @app.job(...), or import the modules that do."
+            )
+        # Never used again, so that nothing addressed to an earlier worker can reach this one.
+        self.id = f"{socket.gethostname()[:64]}-{os.getpid()}-{token_hex(4)}"
+        self.is_ready = False  # a processor has heard it, and it listens for each queue's offers
+        self.desk: Desk | None = None
+        self.observers: list[Callable[[Run, Outcome], None]] = []
+        self._background = Background()
+        self._aborted = threading.Event()
+
+    def run(self, stop: threading.Event) -> None:
+        """After `stop` is set, running jobs get the grace period, and are then handed back."""
+        with ExitStack() as cleanup:
+            namespace = cleanup.enter_context(closing(Namespace(self.app.settings, warn=True)))
+            self._await_namespace(namespace, stop)
+            if stop.is_set():
+                return
+            for queue in self.queues:
+                if rejection := check_queue(namespace.policies.for_queue(queue)):
+                    raise error_for(rejection)
+            desk = self.desk = self._open_pool(cleanup)
+            try:
+                listener = self._connect(cleanup, namespace, desk)
+            except KafkaException as error:
+                raise unavailable(error, "the worker was starting") from None
+            try:
+                self._serve(desk, listener, stop)
+                self._drain(desk)
+            finally:
+                self._leave(desk)
+
+    def abort(self) -> None:
+        """Cuts the grace period short."""
+        self._aborted.set()
+
+    def _await_namespace(self, namespace: Namespace, stop: threading.Event) -> None:
+        try:
+            namespace.wait()
+        except SetupError as error:
+            log.warning("%s", error, extra={"event": "no_namespace"})
+            deadline = time.monotonic() + _NAMESPACE_PATIENCE_SECONDS
+            while not namespace.is_ready and not stop.wait(_LOOK_SECONDS):
+                if time.monotonic() > deadline:
+                    raise
+
+    def _open_pool(self, cleanup: ExitStack) -> Desk:
+        settings, options = self.app.settings, self.options
+        blobs = None if settings.blob_store is None else BlobStore(settings.blob_store)
+        executor = Executor(self.app._catalog, blobs)
+        sessions = [Session(self.id, queue, options.lease_ms, executor.types()) for queue in self.queues]
+        desk = Desk(Agenda(sessions, options.concurrency))
+        desk.observers = self.observers
+        pool: ProcessPool | ThreadPool
+        if options.pool == "processes":
+            pool = ProcessPool(options.app_path or "", self.app._connection.overrides, desk)
+        else:
+            pool = ThreadPool(self.app._catalog, executor, desk)
+        cleanup.callback(pool.close)
+        desk.start = pool.start
+        return desk
+
+    def _connect(self, cleanup: ExitStack, namespace: Namespace, desk: Desk) -> Listener:
+        listener = cleanup.enter_context(closing(Listener(namespace, desk, self.id)))
+        notices = random.randrange(namespace.shards)
+        listener.follow(offsets_of(namespace.admin, [(namespace.topics.notices, notices)]))
+        for session in desk.agenda.sessions.values():
+            session.notices_partition = notices
+        memberships = [
+            cleanup.enter_context(closing(Membership(namespace, listener, desk, queue, self.options.buckets)))
+            for queue in self.queues
+        ]
+        reporter = cleanup.enter_context(closing(Reporter(namespace, desk)))
+
+        def keep_memberships() -> None:
+            for membership in memberships:
+                with suppress(KafkaException):  # the reporter tells of an outage
+                    membership.poll()
+            if all(membership.is_listening for membership in memberships):
+                time.sleep(4 * _LOOK_SECONDS)
+
+        cleanup.callback(self._background.stop)
+        cleanup.callback(desk.news.set)
+        self._background.repeat("listener", listener.poll)
+        self._background.repeat("memberships", keep_memberships, _LOOK_SECONDS)
+        self._background.repeat("reporter", reporter.report)
+        self._background.repeat("acknowledgements", reporter.collect_acknowledgements)
+        return listener
+
+    def _serve(self, desk: Desk, listener: Listener, stop: threading.Event) -> None:
+        burst = Burst(self.app._link, desk, self.options.buckets) if self.options.burst else None
+        warn_at = time.monotonic() + _FIRST_WARNING_SECONDS
+        while not stop.wait(_LOOK_SECONDS if burst or not self.is_ready else 4 * _LOOK_SECONDS):
+            self._background.check()
+            if not self.is_ready:
+                self._check_start(desk, listener)
+            if time.monotonic() > warn_at:
+                warn_at = time.monotonic() + _NEXT_WARNING_SECONDS
+                self._warn_of_waits(desk, listener)
+            if burst is not None and burst.is_over():
+                return
+
+    def _check_start(self, desk: Desk, listener: Listener) -> None:
+        for refusal in list(listener.refusals.values()):
+            raise error_for(refusal)
+        if all(session.partitions and session.noticed_lease_ms for session in desk.agenda.sessions.values()):
+            self.is_ready = True
+            log.info(
+                "Worker %s is ready, with %d slots for %s.",
+                *(self.id, self.options.concurrency, ", ".join(self.queues)),
+                extra={"event": "worker_ready", "worker": self.id},
+            )
+
+    def _warn_of_waits(self, desk: Desk, listener: Listener) -> None:
+        for queue, session in desk.agenda.sessions.items():
+            if (refusal := listener.refusals.pop(queue, None)) is not None:
+                log.warning(
+                    "This worker gets no jobs: %s", refusal.message, extra={"event": "worker_refused"}
+                )
+            elif session.noticed_lease_ms is None:
+                message = "No processor has answered for queue %r yet. Start one with `pipeline processor`."
+                log.warning(message, queue, extra={"event": "no_processor"})
+            elif not session.partitions:
+                message = "Queue %r has no topics yet. The processor's log says why."
+                log.warning(message, queue, extra={"event": "no_topics"})
+
+    def _drain(self, desk: Desk) -> None:
+        self.is_ready = False
+        with desk.changing() as agenda:
+            agenda.drain()
+            for session in agenda.sessions.values():
+                session.must_report = True
+        if agenda.running:
+            message = "Stopping. %d running jobs have %g s to finish."
+            log.info(
+                message, len(agenda.running), self.options.grace_ms / 1000, extra={"event": "worker_stopping"}
+            )
+        self._wait(lambda: not agenda.running or self._aborted.is_set(), self.options.grace_ms / 1000)
+
+    def _leave(self, desk: Desk) -> None:
+        with desk.changing() as agenda:
+            agenda.drain()
+            for run in list(agenda.running):
+                agenda.stop(run, "asked", time.monotonic())
+        self._background.check()  # with no reporter, the lease is what returns the jobs
+        self._wait(lambda: not agenda.running, _INTERRUPT_SECONDS)
+        with desk.changing():
+            agenda.leave(time.monotonic())
+        self._wait(
+            lambda: all(session.has_left for session in agenda.sessions.values()), _LAST_REPORT_SECONDS
+        )
+
+    def _wait(self, is_over: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not is_over() and time.monotonic() < deadline:
+            self._background.check()
+            time.sleep(0.005)
