@@ -1,4 +1,4 @@
-"""A client's link to a namespace on Kafka: one producer, and readers that start when they are first needed."""
+"""A client's link to a namespace on Kafka: one producer, and readers that start at their first use."""
 
 import threading
 from concurrent.futures import Future, InvalidStateError

@@ -53,8 +53,8 @@ class Mailbox(Generic[T]):
 
     def close(self) -> None:
         self._is_closing = True
-        if self._thread not in (None, threading.current_thread()):
-            self._thread.join()  # type: ignore[union-attr]
+        if self._thread is not None and self._thread is not threading.current_thread():
+            self._thread.join()
         self._fail_all(Unavailable("The app was closed while a question was waiting for its answer."))
 
     def _serve(self) -> None:

@@ -96,7 +96,8 @@ class Namespace:
 
     def close(self) -> None:
         self._closing.set()
-        self._thread.join()
+        if self._thread is not threading.current_thread():  # the garbage collector may call from any thread
+            self._thread.join()
 
     def _find_schema(self, fingerprint: bytes) -> str | None:
         key = records.schema_key(fingerprint)

@@ -1,4 +1,4 @@
-"""A shard's input that has been fetched and not yet stepped. The reader fills it, and the shard empties it."""
+"""A shard's input between its fetch and its step. The reader fills it, and the shard empties it."""
 
 import threading
 from collections import deque

@@ -94,7 +94,7 @@ class Provisioner:
         self._forget([queue])
         self.problems[queue] = reason
         log.error(
-            "Queue %s is held back, since its topics do not work: %s. Its jobs are safe. Trying again in %g s.",
+            "Queue %s is held back, since its topics do not work: %s. Its jobs are safe. Next try: %g s.",
             *(quoted(queue), reason.rstrip("."), seconds),
             extra={"event": "queue_held_back", "queue": queue},
         )

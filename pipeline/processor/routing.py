@@ -77,7 +77,8 @@ class Router:
         limit = self._engine.state.policies.policies.limits.max_message_bytes + _ENVELOPE_BYTES
         if (size := len(record.value or b"")) > limit and record.topic != self._topics.forwarded:
             raise Unreadable(
-                f"The record has {size:,} bytes, and {limit:,} is the most. Send less, or raise max_message_bytes."
+                f"The record has {size:,} bytes, and {limit:,} is the most. "
+                "Send less, or raise max_message_bytes."
             )
         command = self._codec.decode(record.value, self._expected[record.topic], record.headers)
         reply_to = command.reply_to if isinstance(command, Enqueue | Request) else None
@@ -148,8 +149,8 @@ class Router:
 
     def _report_gap(self, record: Incoming) -> None:
         message = (
-            f"{record.topic} [{record.partition}] goes on at offset {record.offset}, but the next to read was "
-            f"{record.gap_from}. Records were deleted unread: check the topic's retention."
+            f"{record.topic} [{record.partition}] goes on at offset {record.offset}, but the next to read "
+            f"was {record.gap_from}. Records were deleted unread: check the topic's retention."
         )
         log.error("%s", message, extra={"event": "input_gap"})
         self._engine.refuse(invalid(message), Origin(record.topic, record.partition, -1, record.at))

@@ -31,7 +31,7 @@ def now_ms() -> int:
 
 
 def returned(run: Run, kind: Kind[..., Any], value: object) -> Outcome:
-    if value is None or run.job.rollback and not isinstance(value, Signal):
+    if value is None or (run.job.rollback and not isinstance(value, Signal)):
         return Outcome(run.job.token, "completed", run.started_at, now_ms())
     if isinstance(value, Signal):
         return raised(run, kind, value)

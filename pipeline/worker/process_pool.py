@@ -1,4 +1,4 @@
-"""`--pool processes`: a child for each slot. A timeout kills it, and its crash costs only its job's attempt."""
+"""`--pool processes`: a child for each slot. A timeout kills it, and a crash costs one attempt."""
 
 import logging
 import os

@@ -51,9 +51,10 @@ class Reporter:
         if silence_seconds > max(1.5, shortest_lease_ms / 2000):
             _warn_of_stall(silence_seconds)
         if overstaying:
+            job_id = overstaying[0].job.job_id
             raise Unavailable(
-                f"Kafka has not acknowledged this worker for a whole lease, and job {overstaying[0].job.job_id} "
-                "will not stop. The worker exits, so that the next job with its key does not overlap it."
+                f"Kafka has not acknowledged this worker for a whole lease, and job {job_id} will not stop. "
+                "The worker exits, so that the next job with its key does not overlap it."
             )
 
     def collect_acknowledgements(self) -> None:
@@ -95,8 +96,8 @@ class Reporter:
 
 def _warn_of_stall(seconds: float) -> None:
     log.warning(
-        "This worker could not report for %.1f s, and past its lease its jobs run again elsewhere. Unless the "
-        "process was frozen, a handler held the GIL in one long call: run such jobs with --pool processes.",
+        "This worker could not report for %.1f s, and past its lease its jobs run again elsewhere. Unless "
+        "the process was frozen, a handler held the GIL in one long call: run such jobs with --pool processes.",
         seconds,
         extra={"event": "worker_stalled", "seconds": seconds},
     )
