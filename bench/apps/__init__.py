@@ -1,0 +1,1 @@
+"""The same job in each queue. A module gives `send(numbers, shape)`, sync or async."""

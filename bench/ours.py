@@ -1,0 +1,79 @@
+"""pipeline with default settings: one processor and one worker, on a broker that all trials share."""
+
+import atexit
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+from secrets import token_hex
+
+import psutil
+from confluent_kafka.admin import AdminClient
+
+from bench.rig import Rig, kill
+from pipeline.embedded import Broker, free_port
+
+SHARDS = 8
+
+
+@cache
+def shared_broker() -> Broker:
+    """One for the whole run, with the JVM's optimising compiler on, as a production broker is warm."""
+    folder = tempfile.TemporaryDirectory(prefix="bench-kafka-")
+    atexit.register(folder.cleanup)
+    housekeeping = {"log.segment.delete.delay.ms": "0"}
+    broker = Broker(
+        Path(folder.name), free_port(), properties=housekeeping, jvm_options=("-XX:+UseSerialGC", "-Xmx1g")
+    )
+    broker.start()
+    atexit.register(broker.stop)
+    return broker
+
+
+class Ours(Rig):
+    name, app_module, programs = "pipeline", "bench.apps.ours", Path(sys.executable).parent
+
+    def start_servers(self) -> None:
+        broker, self.namespace = shared_broker(), f"bench-{token_hex(4)}"
+        self.roles["broker"].append(psutil.Process(broker.pid))
+        self.state_dir = self.folder / "state"
+        self.environment |= {
+            "PIPELINE_BOOTSTRAP_SERVERS": broker.address,
+            "PIPELINE_NAMESPACE": self.namespace,
+            "PIPELINE_STATE_DIR": str(self.state_dir),
+        }
+        self._cleanup.callback(self._delete_topics, broker.address)
+        self.start_processor()
+
+    def start_processor(self) -> float:
+        """Returns the seconds until all its shards were open."""
+        began = time.monotonic()
+        (self.folder / "processor.log").write_text("")
+        self.processor = self.start("processor", [self.programs / "pipeline", "processor"])
+        self.wait(lambda: self.log("processor").count(" is open") >= SHARDS, "its shards to open")
+        return time.monotonic() - began
+
+    def stop_processor(self) -> None:
+        self.processor.terminate()
+        self.processor.wait()
+        kill(self.processor)
+
+    def start_workers(self, *flags: str, for_latency: bool = False) -> None:
+        self.start("worker", [self.programs / "pipeline", "worker", f"{self.app_module}:app", *flags])
+
+    def command(self, *words: object) -> None:
+        if self.start("command", [self.programs / "pipeline", *words]).wait():
+            raise RuntimeError(self.log("command"))
+
+    def settle(self, queue: str = "default") -> None:
+        self.order(settle=queue)()
+
+    def processor_megabytes(self) -> float:
+        return self.roles["processor"][-1].memory_info().rss / 1e6
+
+    def _delete_topics(self, address: str) -> None:
+        admin = AdminClient({"bootstrap.servers": address})
+        names = [name for name in admin.list_topics(timeout=30).topics if name.startswith(self.namespace)]
+        for deletion in admin.delete_topics(names).values() if names else ():
+            deletion.result()

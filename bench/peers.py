@@ -1,0 +1,88 @@
+"""The queues on Redis, each delivering at least once, with the fastest settings found for two cores."""
+
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from bench.rig import ROOT, Rig
+from pipeline.embedded import free_port
+
+# An environment of their own, so that their pins and ours cannot clash.
+_ENVIRONMENT = ROOT / ".venv" / "peers"
+_REDIS_INSTALLERS = {
+    "micromamba": [
+        ["micromamba", "create", "-qy", "-p", _ENVIRONMENT / "redis", "-c", "conda-forge", "redis-server"]
+    ],
+    "brew": [["brew", "install", "redis"]],
+    "apt-get": [["apt-get", "update", "-qq"], ["apt-get", "install", "-qqy", "redis-server"]],
+}
+
+
+@cache
+def install_peers() -> str:
+    """Returns the path of Redis."""
+    uv = Path(sys.executable).with_name("uv")
+    subprocess.run(
+        [uv, "venv", "-q", "--allow-existing", "--python", sys.executable, _ENVIRONMENT], check=True
+    )
+    requirements = Path(__file__).with_name("requirements.txt")
+    subprocess.run([uv, "pip", "install", "-q", "--python", _ENVIRONMENT, "-r", requirements], check=True)
+    for installer, commands in _REDIS_INSTALLERS.items():
+        if not _find_redis() and shutil.which(installer):
+            for command in commands:
+                subprocess.run(command, check=False)
+    return _find_redis() or sys.exit("The peers need Redis. Install redis-server, and run this again.")
+
+
+def _find_redis() -> str | None:
+    return shutil.which("redis-server") or shutil.which("redis-server", path=_ENVIRONMENT / "redis" / "bin")
+
+
+class RedisRig(Rig):
+    programs = _ENVIRONMENT / "bin"
+
+    def start_servers(self) -> None:
+        port = free_port()
+        self.environment["BENCH_REDIS"] = f"redis://127.0.0.1:{port}"
+        durability = ["--appendonly", "yes", "--appendfsync", "everysec", "--save", ""]
+        self.start("broker", [install_peers(), "--bind", "127.0.0.1", "--port", port, *durability])
+        self.wait(lambda: "Ready to accept" in self.log("broker"), "Redis")
+
+
+class Taskiq(RedisRig):
+    name, app_module = "taskiq", "bench.apps.with_taskiq"
+
+    def start_workers(self, *flags: str, for_latency: bool = False) -> None:
+        tuning = "--workers 2 --max-async-tasks 100 --max-prefetch 100 --no-parse --log-level WARNING"
+        command = [
+            self.programs / "taskiq",
+            "worker",
+            f"{self.app_module}:broker",
+            "--ack-type",
+            "when_executed",
+        ]
+        self.start("worker", [*command, *tuning.split()])
+
+
+class Dramatiq(RedisRig):
+    name, app_module = "dramatiq", "bench.apps.with_dramatiq"
+
+    def start_workers(self, *flags: str, for_latency: bool = False) -> None:
+        # It polls Redis, so its latency is the longest pause between polls.
+        self.environment |= {
+            "dramatiq_queue_prefetch": "1000",
+            "dramatiq_worker_timeout": "10" if for_latency else "1000",
+        }
+        self.start("worker", [self.programs / "dramatiq", self.app_module, "--processes", 2, "--threads", 1])
+
+
+class Celery(RedisRig):
+    name, app_module = "Celery", "bench.apps.with_celery"
+
+    def start_workers(self, *flags: str, for_latency: bool = False) -> None:
+        tuning = "--pool solo --loglevel WARNING --without-gossip --without-mingle --without-heartbeat"
+        for name in ("first", "second"):
+            command = [self.programs / "celery", "--app", self.app_module, "worker", "--hostname", name]
+            self.start("worker", [*command, *tuning.split()])
