@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from pipeline.kinds.annotations import Annotations, members_of, without_metadata
 from pipeline.kinds.codec import Codec, Misfit
 from pipeline.kinds.errors import shown, suggestion
-from pipeline.kinds.schema import as_builtins
+from pipeline.kinds.plain import check_is_plain
 from pipeline.kinds.values import Payload
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -37,15 +37,17 @@ class Parameters:
             raise Misfit(
                 f"expected at most {len(self._positional)} positional arguments, but received {len(args)}"
             )
-        values = dict(zip(self._positional, args))  # noqa: B905 - defaults may cover the rest
+        values = self._defaults.copy()
+        for index, value in enumerate(args):
+            values[self._positional[index]] = value
         for name, value in kwargs.items():
-            if name in values:
+            if args and name in self._positional[: len(args)]:
                 raise Misfit(f"{name}: received both by position and by name")
             if name not in self.names and not self.takes_any_name:
                 cure = suggestion(name, self.names) or "A job's options go in .using(...)."
                 raise Misfit(f"there is no parameter {shown(name)}. {cure}")
             values[name] = value
-        return self._defaults | values if self._defaults else values
+        return values
 
     def call(self, values: dict[str, Any]) -> Call:
         if self._defaults:
@@ -101,21 +103,11 @@ def _object_with(fields: dict[str, Any], extras: dict[str, Any]) -> object:
 
 def _annotation_of(parameter: Parameter, annotations: Annotations) -> Any:
     if parameter.annotation is Parameter.empty:
-        return Annotated[Any, AfterValidator(_check_is_plain)]
+        return Annotated[Any, AfterValidator(check_is_plain)]
     annotation = annotations.resolve(parameter.annotation)
     if parameter.default is None and NoneType not in members_of(without_metadata(annotation)):
         return Optional[annotation]  # noqa: UP045 - not every annotation supports `|`
     return annotation
-
-
-def _check_is_plain(value: object) -> object:
-    """Without an annotation, nothing could turn a value's JSON form back into the value."""
-    try:
-        if (form := as_builtins(value)) is value or form == value:
-            return value
-    except (TypeError, ValueError, RecursionError):
-        pass
-    raise ValueError("a parameter with no annotation takes only plain JSON values, so annotate it")
 
 
 def _unsupported(annotations: Annotations, error: PydanticUserError) -> Misfit:

@@ -11,7 +11,7 @@
     NaN, infinity            none: refused (MessagePack carries them)
 
 The annotation decides what is read back. So under `Any`, or in a union with `str`, a datetime arrives as
-text, and an instance of a subclass arrives as the annotated class.
+text, and an instance of a subclass arrives as the annotated class. What could not be read back is refused.
 """
 
 import math
@@ -22,18 +22,17 @@ from typing import Any
 from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaSerializer, SchemaValidator, from_json, to_json
 
-from pipeline.kinds.errors import shown
+from pipeline.kinds.errors import Misfit, shown
+from pipeline.kinds.plain import is_plain_schema, plain_json
 from pipeline.kinds.schema import JSON_FORMS, as_base64, as_builtins, with_json_forms
 from pipeline_state.paths import Path
 from pipeline_state.payloads import check_nesting, encode_payload, may_nest_too_deeply
 from pipeline_state.records.options import JSON
 
+__all__ = ["Codec", "Misfit"]
+
 _MAY_BE_LOSSY = re.compile(rb"NaN|Infinity|\*{10}")
 _PROBLEMS_SHOWN = 5
-
-
-class Misfit(ValueError):
-    """A value does not fit its annotation, or has no form in the encoding. The message names the field."""
 
 
 class Codec:
@@ -42,6 +41,7 @@ class Codec:
         adapter.rebuild()  # raises a NameError while a model refers to a class that is not defined yet
         schema = with_json_forms(adapter.core_schema)
         self._checker = adapter.validator
+        self._is_plain = is_plain_schema(adapter.core_schema)
         # A model's prebuilt validator and serializer would ignore the rewritten schema.
         self._reader = SchemaValidator(schema, {**JSON_FORMS, "strict": True}, _use_prebuilt=False)
         self._writer = SchemaSerializer(schema, JSON_FORMS, _use_prebuilt=False)
@@ -53,19 +53,19 @@ class Codec:
             raise _misfit(error) from None
 
     def write(self, value: object, encoding: str = JSON) -> bytes:
+        if self._is_plain and encoding == JSON and (data := plain_json(value)):
+            return data
         try:
             data = self._writer.to_json(value, by_alias=False, round_trip=True, warnings="error")
         except PydanticSerializationError as error:
             raise Misfit(f"{self._unwritable_field(value)}{' '.join(str(error).split())[:300]}") from None
-        if encoding == JSON and not _MAY_BE_LOSSY.search(data) and not may_nest_too_deeply(data):
-            return data
+        is_final = encoding == JSON and not _MAY_BE_LOSSY.search(data) and not may_nest_too_deeply(data)
+        encoded = data if is_final else _checked_and_encoded(data, value, encoding)
         try:
-            form = from_json(data)
-            check_nesting(form)
-            _refuse_losses(form, value, encoding)
-            return data if encoding == JSON else encode_payload(_with_native_bytes(form, value), encoding)
-        except ValueError as error:
-            raise Misfit(str(error)) from None
+            self.read(data)
+        except Misfit as error:
+            raise Misfit(f"it could not be read back from its JSON form: {error}") from None
+        return encoded
 
     def read(self, json: bytes) -> Any:
         try:
@@ -88,6 +88,16 @@ class Codec:
             except PydanticSerializationError:
                 return f"{_field((name,))}: "
         return ""
+
+
+def _checked_and_encoded(json: bytes, sent: object, encoding: str) -> bytes:
+    try:
+        form = from_json(json)
+        check_nesting(form)
+        _refuse_losses(form, sent, encoding)
+        return json if encoding == JSON else encode_payload(_with_native_bytes(form, sent), encoding)
+    except ValueError as error:
+        raise Misfit(str(error)) from None
 
 
 def _misfit(error: ValidationError) -> Misfit:

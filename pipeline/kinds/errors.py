@@ -22,6 +22,10 @@ class UnstorableResult(PipelineError):
     """A handler's value cannot be kept. Its job completes all the same."""
 
 
+class Misfit(ValueError):
+    """A value does not fit its annotation, or has no form in the encoding. The message names the field."""
+
+
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 80
 _SHORT.maxlevel = 2

@@ -16,8 +16,7 @@ from pipeline.kinds.annotations import Annotations, members_of
 from pipeline.kinds.codec import Codec, Misfit
 from pipeline.kinds.errors import UnstorableResult, shown
 from pipeline.kinds.signals import Signal
-
-MAX_RESULT_BYTES = 64 * 1024
+from pipeline_state.texts import MAX_RESULT_BYTES
 
 _FUTURES = (concurrent.futures.Future, asyncio.Future, Awaitable)
 
@@ -35,7 +34,7 @@ class ResultCodec:
         self._is_declared_none = stored is NoneType
         self._codec = untyped_codec()
         if stored not in (Any, NoneType):
-            with suppress(PydanticUserError):
+            with suppress(PydanticUserError, Misfit):
                 self._codec = Codec(stored)
 
     @classmethod

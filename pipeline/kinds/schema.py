@@ -6,11 +6,15 @@ process to process, as would any key derived from it.
 
 from base64 import b64encode
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from enum import Enum
 from typing import Any
 
 import msgspec
 from pydantic import BaseModel, EncodedBytes
 from pydantic_core import CoreConfig, core_schema, to_jsonable_python
+
+from pipeline.kinds.errors import Misfit
 
 JSON_FORMS = CoreConfig(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
 
@@ -46,6 +50,12 @@ def with_json_forms(schema: Any, *, is_lax: bool = False) -> Any:
         node["config"] = {**node.get("config", {}), **JSON_FORMS}
     if kind in _SERIALIZERS:
         node.setdefault("serialization", _SERIALIZERS[kind])
+    if kind == "union":
+        return _with_text_first(node)
+    if kind == "literal" and any(isinstance(value, Enum) for value in node["expected"]):
+        return _reading_members(node, node["expected"])
+    if kind == "dict" and (keys := node.get("keys_schema", {})).get("type") == "enum":
+        node["keys_schema"] = _reading_members(keys, keys["members"], as_keys=True)
     return node
 
 
@@ -56,17 +66,68 @@ def as_base64(data: bytes) -> str:
 
 def as_builtins(value: object) -> Any:
     """The JSON form of a value that no annotation describes."""
-    return msgspec.to_builtins(value, str_keys=True, enc_hook=_unknown_to_msgspec)
+    form = msgspec.to_builtins(value, str_keys=True, enc_hook=_unknown_to_msgspec)
+    return form if form is value else _with_sets_sorted(form, value)
+
+
+def _with_sets_sorted(form: Any, value: object) -> Any:
+    if isinstance(value, (set, frozenset)):
+        return sorted(map(as_builtins, value), key=repr)
+    if isinstance(value, dict):
+        if len(form) < len(value):
+            raise ValueError("keys travel as text, and two of this dict's would become one")
+        return {
+            name: _with_sets_sorted(form[name], item) for name, item in zip(form, value.values(), strict=True)
+        }
+    if isinstance(value, (list, tuple)):
+        return list(map(_with_sets_sorted, form, value))
+    return form
 
 
 def _unknown_to_msgspec(value: object) -> object:
     if isinstance(value, Iterator):
         raise TypeError(f"a {type(value).__name__} may have no end: make it a list")
-    return value.model_dump(round_trip=True) if isinstance(value, BaseModel) else to_jsonable_python(value)
+    return (
+        as_builtins(value.model_dump(round_trip=True))
+        if isinstance(value, BaseModel)
+        else to_jsonable_python(value)
+    )
 
 
 def _in_fixed_order(value: object, serialize: Callable[[object], list[object]]) -> list[object]:
     return sorted(serialize(value), key=repr)
+
+
+def _in_whole_minutes(value: object, serialize: Callable[[object], object]) -> object:
+    """ISO 8601 has no seconds in an offset, as zones had in the past, and dropping them moves the instant."""
+    if isinstance(value, datetime) and (value.utcoffset() or timedelta()) % timedelta(minutes=1):
+        value = value.astimezone(UTC)
+    return serialize(value)
+
+
+def _with_text_first(union: dict[str, Any]) -> dict[str, Any]:
+    """Text must stay text, even if it looks like a UUID or a date."""
+    texts = [choice for choice in union["choices"] if _kind_of_choice(choice) == "str"]
+    others = [choice for choice in union["choices"] if _kind_of_choice(choice) != "str"]
+    if not texts or not others:
+        return union
+    if "bytes" in map(_kind_of_choice, others):
+        raise Misfit("bytes travel as text, so `bytes | str` could not be told apart. Take one of them")
+    return {**union, "mode": "left_to_right", "choices": [*texts, core_schema.union_schema(others)]}
+
+
+def _kind_of_choice(choice: Any) -> object:
+    return (choice[0] if isinstance(choice, tuple) else choice)["type"]
+
+
+def _reading_members(node: Any, members: list[object], *, as_keys: bool = False) -> core_schema.CoreSchema:
+    """Pydantic writes an enum's value in a `Literal` or as a key, but would not read it back there."""
+    forms = [(as_builtins(member), member) for member in members if isinstance(member, Enum)]
+
+    def member_for(value: object) -> object:
+        return next((member for form, member in forms if (str(form) if as_keys else form) == value), value)
+
+    return core_schema.no_info_before_validator_function(member_for, node, ref=node.pop("ref", None))
 
 
 def _owner_of_validator(schema: dict[str, Any]) -> object:
@@ -87,6 +148,7 @@ def _encoded_once(encoded: EncodedBytes) -> core_schema.CoreSchema:
 _SERIALIZERS = {
     "any": core_schema.plain_serializer_function_ser_schema(as_builtins, when_used="json"),
     "bytes": core_schema.plain_serializer_function_ser_schema(as_base64, when_used="json"),
+    "datetime": core_schema.wrap_serializer_function_ser_schema(_in_whole_minutes, when_used="json"),
     "set": core_schema.wrap_serializer_function_ser_schema(_in_fixed_order, when_used="json"),
     "frozenset": core_schema.wrap_serializer_function_ser_schema(_in_fixed_order, when_used="json"),
 }

@@ -16,6 +16,8 @@ from pipeline_state.records.commands import Enqueue
 from pipeline_state.records.options import JSON
 
 _KEYS = ("key", "unique_key", "idempotency_key")
+# The processor rejects a qualifier without its key, so it goes when the key does.
+_QUALIFIERS = {"key": "hold_key", "unique_key": "unique_while"}
 _FIELD_NAMES = {"delay": "delay_ms", "at": "ready_at", "timeout": "timeout_ms"}
 
 
@@ -49,6 +51,9 @@ class Template(NamedTuple):
                 derived_keys[name] = value
             else:
                 fields[_FIELD_NAMES.get(name, name)] = value
+        for key, qualifier in _QUALIFIERS.items():
+            if key in options and options[key] is None and qualifier not in options:
+                fields[qualifier] = None
         record = replace(self.record, **fields)
         if record.batch and (unique_key := record.unique_key or derived_keys.get("unique_key")):
             cure = "A batch folds the duplicates that a unique key would drop. Set one of them to None."
@@ -68,6 +73,9 @@ class Template(NamedTuple):
         fields: dict[str, Any] = {
             option: _derive(option, key, record) for option, key in self.derived_keys.items()
         }
+        for key, qualifier in _QUALIFIERS.items():
+            if key in fields and fields[key] is None:
+                fields[qualifier] = None
         if record.batch and "batch" in fields:
             fields["batch"] = replace(record.batch, key=fields["batch"])
         return replace(record, **fields)
