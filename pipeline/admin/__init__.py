@@ -5,6 +5,7 @@ from pipeline.admin.filters import ChangeOptions, Filters
 from pipeline.admin.results import (
     Changes,
     ErrorGroup,
+    Finding,
     Incomplete,
     JobDetails,
     ListedJob,
@@ -25,6 +26,7 @@ __all__ = [
     "Changes",
     "ErrorGroup",
     "Filters",
+    "Finding",
     "Incomplete",
     "JobDetails",
     "ListedJob",

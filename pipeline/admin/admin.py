@@ -11,6 +11,7 @@ from typing import Any, Self, Unpack
 
 from pipeline.admin import views
 from pipeline.admin.changes import carry_out, change_request
+from pipeline.admin.diagnosis import Diagnosis
 from pipeline.admin.filters import ChangeOptions, Filters, Priority, job_filter
 from pipeline.admin.lookup import find_job, read_payload
 from pipeline.admin.paging import job_page
@@ -18,6 +19,7 @@ from pipeline.admin.rejections import rejection_page
 from pipeline.admin.results import (
     Changes,
     ErrorGroup,
+    Finding,
     JobDetails,
     ListedJob,
     Page,
@@ -30,7 +32,7 @@ from pipeline.admin.results import (
 from pipeline.admin.survey import Survey
 from pipeline.client.connection import Connection
 from pipeline.client.kafka_link import KafkaLink
-from pipeline.errors import InvalidOption, SetupError
+from pipeline.errors import InvalidOption, SetupError, UnknownQueue
 from pipeline.kafka.config_writer import change_policies
 from pipeline.kafka.namespace import Namespace
 from pipeline.kinds.checks import check_count, check_flag, check_name
@@ -79,8 +81,7 @@ class Admin:
     def queue(self, name: str) -> QueueInfo:
         """Raises `QueueNotFound`, as do the methods that change a queue."""
         if (found := self._find_queue(check_name("queue", name))) is None:
-            cure = suggestion(name, self._known_queues()) or "`pipeline queues` lists them."
-            raise QueueNotFound(f"There is no queue {name!r}. {cure}")
+            raise self._no_queue(name)
         return found
 
     def pause_queue(self, name: str, *, reason: str | None = None) -> QueueInfo:
@@ -244,6 +245,10 @@ class Admin:
         new = change_policies(self._namespace(), change)
         return PolicyChanges(version=new.version, differences=tuple(differences(replaced[-1], new)))
 
+    def diagnose(self) -> list[Finding]:
+        """What is wrong with Kafka, the topics, shards, queues and workers, each with its cure."""
+        return list(Diagnosis(self).run())
+
     def _survey(self, reason: str | None = None) -> Survey:
         reason = None if reason is None else check_name("reason", reason)
         return Survey(self._connection.link, self._timeout_ms, self._actor or _user_name(), reason)
@@ -261,14 +266,17 @@ class Admin:
         shard, page = self._survey().ask_home(name, requests.ListQueues(queue=name))
         return views.queue_info(page.queues[0], shard) if page.queues else None
 
-    def _known_queues(self) -> list[str]:
-        return [queue.name for queue in self.queues()]
+    def _no_queue(self, name: str) -> QueueNotFound:
+        cure = suggestion(name, [queue.name for queue in self.queues()]) or "`pipeline queues` lists them."
+        return QueueNotFound(f"There is no queue {name!r}. {cure}")
 
     def _change_queue(
         self, request: requests.PauseQueue | requests.ResumeQueue | requests.DeleteQueue, reason: str | None
     ) -> QueueInfo:
-        self.queue(request.queue)
-        shard, summary = self._survey(reason).ask_home(request.queue, request)
+        try:
+            shard, summary = self._survey(reason).ask_home(check_name("queue", request.queue), request)
+        except UnknownQueue:
+            raise self._no_queue(request.queue) from None
         return views.queue_info(summary, shard)
 
     def _change_jobs(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pipeline.client.job_info import JobInfo
 from pipeline.errors import PipelineError, Unavailable
@@ -12,6 +12,7 @@ from pipeline_state.admin.answers import WaitReason
 from pipeline_state.records.jobs import JobState
 
 T = TypeVar("T")
+Severity = Literal["ok", "warning", "error"]
 
 
 class QueueNotFound(PipelineError, LookupError):
@@ -179,3 +180,11 @@ class RejectionInfo:
 class PolicyChanges:
     version: int  # the one in force afterwards
     differences: tuple[Difference, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    check: str  # what was looked at, such as "topics"
+    severity: Severity
+    message: str
+    cure: str | None = None  # every warning and error has one

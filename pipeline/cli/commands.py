@@ -7,17 +7,36 @@ from importlib.metadata import version
 
 from cyclopts import App, Group, Parameter
 
-# By heading: the command's name, where it is, and its line in the help.
+# By heading: the command's name, its module here, and its line in the help.
 COMMANDS = {
     "Run": [
-        ("worker", "pipeline.cli.services:worker", "Run an app's jobs."),
-        ("processor", "pipeline.cli.services:processor", "Run shards. Start more for failover and scale."),
-        ("broker", "pipeline.cli.broker:broker", "Run the embedded Kafka alone, on loopback."),
+        ("dev", "dev", "Run Kafka, a processor and a reloading worker, for development."),
+        ("worker", "services", "Run an app's jobs."),
+        ("processor", "services", "Run shards. Start more for failover and scale."),
+        ("web", "web", "Serve the dashboard and the HTTP API."),
+        ("broker", "broker", "Run the embedded Kafka alone, on loopback."),
     ],
-    "Operate": [],
-    "Inspect": [],
+    "Operate": [
+        ("enqueue", "enqueue", "Enqueue one job, or a file of them."),
+        ("queues", "queues", "List queues, or pause, resume, purge or delete one."),
+        ("jobs", "jobs", "List, count, show, retry, run, cancel, delete or edit jobs."),
+        ("schedules", "schedules", "List schedules, or pause, resume, run or delete one."),
+    ],
+    "Inspect": [
+        ("doctor", "doctor", "Say what is wrong, and how to fix it."),
+        ("top", "top", "Watch queues and workers, live."),
+        ("workers", "listings", "List workers and their running jobs."),
+        ("errors", "listings", "Group retrying and dead jobs by their error."),
+        ("rejected", "listings", "List the records that were refused."),
+        ("history", "history", "List or follow what happened to jobs."),
+        ("replay", "replay", "Rebuild the jobs at a past time, from history alone."),
+        ("verify", "verify", "Compare history with the live state."),
+    ],
     "Set up": [
-        ("setup", "pipeline.cli.setup:setup", "Create the namespace, or print the topics and ACLs it needs."),
+        ("setup", "setup", "Create the namespace, or print the topics and ACLs it needs."),
+        ("config", "config", "Apply, compare or show policies."),
+        ("schemas", "schemas", "Push, check or show payload contracts."),
+        ("completion", "completion", "Print a completion script for bash, zsh or fish."),
     ],
 }
 
@@ -32,7 +51,8 @@ def build_parser(chosen: str | None = None) -> App:
     )
     for place, (heading, commands) in enumerate(COMMANDS.items()):
         group = Group(heading, sort_key=place)
-        for row, (name, path, summary) in enumerate(commands):
+        for row, (name, module, summary) in enumerate(commands):
+            path = f"pipeline.cli.{module}:{name}"
             parser.command(
                 path, name=name, help=None if name == chosen else summary, group=group, sort_key=row
             )

@@ -4,20 +4,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
+from inspect import signature
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, validators
 
 from pipeline.app import App
 from pipeline.errors import InvalidOption, PipelineError
 from pipeline.kinds.durations import to_milliseconds
 from pipeline.kinds.errors import invalid_option
+from pipeline.kinds.values import Backoff
 from pipeline.logs import LogFormat, log_to_stderr
 
 if TYPE_CHECKING:
     from pipeline.settings import Settings
 
-Json = Annotated[bool, Parameter(name="--json", help="Print JSON, for programs.", show_default=False)]
+Switch = Annotated[bool, Parameter(show_default=False)]
+Json = Annotated[Switch, Parameter(name="--json", help="Print JSON, for programs.")]
+DryRun = Annotated[Switch, Parameter(help="Say what would change, and change nothing.")]
+Count = Annotated[int, Parameter(validator=validators.Number(gte=1, lt=2**31 - 1))]
 
 
 class UsageError(PipelineError):
@@ -95,3 +100,36 @@ def instant(flag: str, text: str, *, future: bool = False) -> datetime:
         expected = f"a time such as 2030-01-31T09:00Z, or a duration {'from' if future else 'before'} now"
         raise UsageError(str(invalid_option(flag, f"{expected}, such as 15m", text))) from None
     return datetime.now(UTC) + (distance if future else -distance)
+
+
+def pairs(flag: str, values: Sequence[str]) -> dict[str, str]:
+    for value in values:
+        if "=" not in value:
+            raise UsageError(str(invalid_option(flag, "a name, = and a value", value)))
+    return dict(value.split("=", 1) for value in values)
+
+
+def priority_of(text: str | None) -> Any:
+    """A number or a name, for the usual check of a priority."""
+    return text and (int(text) if text.isdecimal() and len(text) < 10 else text.lower())
+
+
+def backoff_of(text: str | None) -> Backoff | None:
+    """`exponential:2s,cap=5m` stands for `Backoff.exponential("2s", cap="5m")`."""
+    if text is None:
+        return None
+    kind, _, rest = text.partition(":")
+    expected = "a backoff such as fixed:5s, linear:10s, exponential:base=2s,cap=5m or polynomial:15s,4,30s"
+    if kind not in ("polynomial", "exponential", "linear", "fixed"):
+        raise invalid_option("--backoff", expected, text)
+    make = getattr(Backoff, kind)
+    parts = [part.rpartition("=") for part in names([rest]) or ()]
+    try:
+        keywords = {name: value for name, _, value in parts if name}
+        given = signature(make).bind(*(value for name, _, value in parts if not name), **keywords).arguments
+        if "exponent" in given:
+            given["exponent"] = float(given["exponent"])
+    except (TypeError, ValueError):
+        raise invalid_option("--backoff", expected, text) from None
+    made: Backoff = make(**given)
+    return made

@@ -1,18 +1,14 @@
 """`pipeline processor` and `pipeline worker`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from cyclopts import Parameter, validators
-
-from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Target, names, usage
+from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Switch, Target, names, usage
 from pipeline.cli.signals import stop_on_signal
-from pipeline.kinds.checks import check_choice, check_name
 from pipeline.kinds.durations import to_milliseconds
 from pipeline.loading import load_app
 from pipeline_state.priorities import BUCKETS
 
-Concurrency = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 Pool = Literal["threads", "processes"]
 
 
@@ -35,12 +31,12 @@ def worker(
     /,
     *,
     queues: list[str] | None = None,
-    concurrency: Concurrency = 10,
+    concurrency: int = 10,
     pool: Pool = "threads",
     lease: str = "30s",
     grace: str = "25s",
     buckets: list[str] | None = None,
-    burst: bool = False,
+    burst: Switch = False,
     target: Target = ENVIRONMENT,
     logs: Logs = TEXT_LOGS,
 ) -> None:
@@ -61,12 +57,12 @@ def worker(
     logs.start()
     with usage():
         options = WorkerOptions(
-            queues=tuple(check_name("--queues", name) for name in names(queues) or ()),
+            queues=names(queues),
             concurrency=concurrency,
             pool=pool,
             lease_ms=to_milliseconds("--lease", lease),
             grace_ms=to_milliseconds("--grace", grace),
-            buckets=tuple(check_choice("--buckets", name, BUCKETS) for name in names(buckets) or BUCKETS),
+            buckets=names(buckets) or BUCKETS,
             burst=burst,
             app_path=app,
         )

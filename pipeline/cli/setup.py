@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from pipeline.cli.flags import ENVIRONMENT, Json, Target
+from pipeline.cli.flags import ENVIRONMENT, Json, Switch, Target
 from pipeline.cli.output import counted, print_json, say, show, table
 from pipeline.kafka.access import role_grants
 from pipeline.kafka.layout import TopicSpec, namespace_topics, queue_topics
@@ -17,7 +17,7 @@ from pipeline_state.records.policies import Policies
 
 def setup(
     *,
-    only_print: Annotated[bool, Parameter(name="--print")] = False,
+    only_print: Annotated[Switch, Parameter(name="--print")] = False,
     queue: list[str] | None = None,
     shards: int | None = None,
     json: Json = False,

@@ -1,0 +1,189 @@
+"""`pipeline doctor`'s checks, from Kafka up. Each gives its problems, or one finding that all is well."""
+
+import shlex
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from pipeline.admin.filters import Filters
+from pipeline.admin.results import Finding, QueueInfo, WorkerInfo
+from pipeline.admin.topic_checks import check_topics
+from pipeline.errors import PipelineError
+from pipeline.kafka.clients import error_of
+from pipeline.kafka.layout import namespace_topics, queue_topics
+from pipeline.kafka.namespace import Namespace
+from pipeline.kafka.reading import offsets_of
+from pipeline.kafka.topic_admin import TopicAdmin
+from pipeline.kinds.durations import describe
+from pipeline.redaction import redact_url
+from pipeline.wire.factory import publish_schemas
+from pipeline_state.priorities import MAX_PRIORITY, NAMED_PRIORITIES
+
+if TYPE_CHECKING:
+    from pipeline.admin.admin import Admin
+
+_TIMEOUT_SECONDS = 5
+_LAG_MS = 30_000  # well past the interval at which processors commit their progress
+_LONG_WAIT_MS = 300_000
+_RECENT_SECONDS = 3600
+_NORMAL = NAMED_PRIORITIES["normal"]
+_BUCKET_RANGES = {"high": (0, _NORMAL - 1), "normal": (_NORMAL, _NORMAL), "low": (_NORMAL + 1, MAX_PRIORITY)}
+_RETRY = "Check that it is up, and that you have the operator's ACLs from `pipeline setup --print`."
+
+
+class Diagnosis:
+    def __init__(self, admin: "Admin") -> None:
+        self._admin, self._settings = admin, admin._connection.settings
+        self._kafka = TopicAdmin(self._settings)
+        self._queues: Sequence[QueueInfo] = ()
+        self._has_processor = False
+
+    def run(self) -> Iterator[Finding]:
+        for name, check in (("kafka", self._check_kafka), ("namespace", self._check_namespace)):
+            yield from (findings := _attempt(name, check))
+            if findings[0].severity == "error":
+                return
+        if self._settings.schema_registry_url is not None:
+            yield from _attempt("registry", self._check_registry)
+        yield from _attempt("shards", self._check_shards)
+        yield from _attempt("topics", self._check_topics)
+        yield from _attempt("lag", self._check_lag)
+        if self._has_processor:
+            yield from _attempt("queues", self._check_queues)
+            yield from _attempt("workers", self._check_workers)
+        yield from _attempt("rejections", self._check_rejections)
+
+    @property
+    def _namespace(self) -> Namespace:
+        return self._admin._namespace()
+
+    def _check_kafka(self) -> list[Finding]:
+        brokers = self._kafka.broker_count(_TIMEOUT_SECONDS)
+        size = "one broker, so no job outlives its disk" if brokers == 1 else f"{brokers} brokers"
+        return [Finding("kafka", "ok", f"{self._settings.bootstrap_servers} answers, and has {size}.")]
+
+    def _check_namespace(self) -> list[Finding]:
+        version = self._namespace.policies.policies.version
+        policies = f"version {version} of its policies" if version else "the built-in policies"
+        return [Finding("namespace", "ok", f"{self._settings.namespace!r} exists, with {policies}.")]
+
+    def _check_registry(self) -> list[Finding]:
+        publish_schemas(self._namespace.codec, self._namespace.topics)
+        return [Finding("registry", "ok", f"{redact_url(self._settings.schema_registry_url or '')} answers.")]
+
+    def _check_shards(self) -> list[Finding]:
+        self._queues = page = self._admin.queues()
+        self._has_processor = True
+        if not page.missing_shards:
+            return [Finding("shards", "ok", f"{self._namespace.shards} of {self._namespace.shards} answer.")]
+        message = f"These have no owner that answers: {', '.join(map(str, page.missing_shards))}."
+        cure = "If it lasts longer than a failover or a restore, read the processors' logs."
+        return [Finding("shards", "error", message, cure)]
+
+    def _check_topics(self) -> list[Finding]:
+        topics, book = self._namespace.topics, self._namespace.policies
+        specs = namespace_topics(topics, self._namespace.shards, book.policies)
+        for queue in self._queues:
+            specs += [] if queue.closing else queue_topics(topics, book.for_queue(queue.name))
+        problems = check_topics(self._kafka, specs, _TIMEOUT_SECONDS)
+        return problems or [Finding("topics", "ok", f"All {len(specs)} exist, with safe settings.")]
+
+    def _check_lag(self) -> list[Finding]:
+        topics, client = self._namespace.topics, self._kafka.client
+        names = (topics.enqueue, topics.outcomes)
+        partitions = [(topic, shard) for topic in names for shard in range(self._namespace.shards)]
+        asked = ConsumerGroupTopicPartitions(topics.processor_group, [TopicPartition(*p) for p in partitions])
+        [answer] = client.list_consumer_group_offsets([asked], request_timeout=_TIMEOUT_SECONDS).values()
+        stepped = {(each.topic, each.partition): each.offset for each in answer.result().topic_partitions}
+        starts, ends = offsets_of(client, partitions, OffsetSpec.earliest()), offsets_of(client, partitions)
+        recent = offsets_of(client, partitions, OffsetSpec.for_timestamp(int(time.time() * 1000) - _LAG_MS))
+        overdue = sum(
+            max(0, (ends[each] if recent[each] < 0 else recent[each]) - max(stepped[each], starts[each]))
+            for each in partitions
+        )
+        if not overdue:
+            return [Finding("lag", "ok", f"No input has waited {describe(_LAG_MS)} for a processor.")]
+        message = f"Records that have waited over {describe(_LAG_MS)} for a processor: {overdue:,}."
+        return [Finding("lag", "warning", message, "They are safe. Start another `pipeline processor`.")]
+
+    def _check_queues(self) -> list[Finding]:
+        problems = [finding for queue in self._queues for finding in _queue_problems(queue)]
+        return problems or [Finding("queues", "ok", f"Of {len(self._queues)}, none is held up.")]
+
+    def _check_workers(self) -> list[Finding]:
+        workers = self._admin.workers()
+        problems = [finding for worker in workers for finding in _worker_problems(worker)]
+        for queue in self._queues:
+            problems += self._unserved_buckets(queue, [each for each in workers if each.queue == queue.name])
+        count = len({worker.id for worker in workers})
+        return problems or [Finding("workers", "ok", f"{count} running, and none in trouble.")]
+
+    def _unserved_buckets(self, queue: QueueInfo, workers: list[WorkerInfo]) -> Iterator[Finding]:
+        served = {bucket for worker in workers if worker.live for bucket in worker.buckets}
+        for bucket, (lowest, highest) in _BUCKET_RANGES.items():
+            if queue.workers and queue.startable and bucket not in served:
+                wanted: Filters = {
+                    "queue": queue.name,
+                    "priority_at_least": lowest,
+                    "priority_at_most": highest,
+                }
+                wanted["state"] = "ready"
+                if self._admin.jobs(limit=1, scan_for=1, **wanted):
+                    message = f"No worker of queue {queue.name!r} takes its jobs of {bucket} priority."
+                    yield Finding(
+                        "workers", "error", message, f"Start one with {bucket} among its --buckets."
+                    )
+
+    def _check_rejections(self) -> list[Finding]:
+        newest = self._admin.rejected(limit=1)
+        if not newest or newest[0].at.timestamp() < time.time() - _RECENT_SECONDS:
+            return [Finding("rejections", "ok", "None in the last hour.")]
+        message = f"A record was rejected in the last hour, as {newest[0].reason}: {newest[0].message}"
+        return [Finding("rejections", "warning", message, "`pipeline rejected` lists them.")]
+
+
+def _attempt(name: str, check: Callable[[], list[Finding]]) -> list[Finding]:
+    try:
+        return check()
+    except PipelineError as error:
+        # Such a message says what is wrong, and then its cure.
+        problem, _, cure = str(error).rpartition(". ")
+        return [
+            Finding(name, "error", f"{problem}.", cure) if problem else Finding(name, "error", cure, _RETRY)
+        ]
+    except KafkaException as error:
+        return [Finding(name, "error", f"Kafka would not say: {error_of(error).str()}", _RETRY)]
+
+
+def _queue_problems(queue: QueueInfo) -> Iterator[Finding]:
+    name, flag = f"Queue {queue.name!r}", shlex.quote(queue.name)
+    if queue.paused:
+        message = f"{name} is paused. Jobs that are ready: {queue.ready:,}."
+        yield Finding("queues", "warning", message, f"Run `pipeline queues resume {flag}`.")
+    elif queue.startable and not queue.workers:
+        message = f"{name} has no worker. Jobs that could start: {queue.startable:,}."
+        yield Finding("queues", "error", message, f"Start one with `pipeline worker APP --queues {flag}`.")
+    elif queue.startable and (queue.oldest_wait_ms or 0) > _LONG_WAIT_MS:
+        message = f"{name} has a job that has waited over {describe(_LONG_WAIT_MS)}."
+        yield Finding("queues", "warning", message, "Start more workers, or raise their --concurrency.")
+    if queue.dead:
+        cure = f"See why with `pipeline errors --queue {flag}`, then `pipeline jobs retry` or `delete` them."
+        yield Finding("queues", "warning", f"{name} has dead jobs: {queue.dead:,}.", cure)
+
+
+def _worker_problems(worker: WorkerInfo) -> Iterator[Finding]:
+    name = f"Worker {worker.id} of queue {worker.queue!r}"
+    if not worker.live:
+        cure = "They run elsewhere when its lease ends. If a handler holds the GIL, use --pool processes."
+        yield Finding("workers", "warning", f"{name} is silent. Jobs that it holds: {worker.held:,}.", cure)
+    elif not worker.buckets:
+        cure = "Unless it is just starting or stopping, read its log and the processor's."
+        yield Finding("workers", "warning", f"{name} reads no partition, so it gets no jobs.", cure)
+    if worker.stuck:
+        cure = "Restart it. With --pool processes, a timeout kills the handler."
+        yield Finding(
+            "workers", "warning", f"{name} has handlers that will not stop: {worker.stuck:,}.", cure
+        )

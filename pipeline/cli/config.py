@@ -1,0 +1,69 @@
+"""`pipeline config`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+from msgspec.structs import asdict
+
+from pipeline.admin import PolicyChanges
+from pipeline.cli.flags import ENVIRONMENT, Json, Switch, Target
+from pipeline.cli.output import as_json, counted, print_json, say
+from pipeline.policies import load_policy_file, to_toml
+
+POLICY_FILE = Path("pipeline.toml")
+
+File = Annotated[Path, Parameter(help="The policy file.")]
+Prune = Annotated[Switch, Parameter(help="Also remove the entries that the file does not have.")]
+
+_STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
+
+config = App(name="config", help="Publish, compare and show the namespace's policies.")
+
+
+@config.command(sort_key=0)
+def apply(
+    file: File = POLICY_FILE, /, *, prune: Prune = False, json: Json = False, target: Target = ENVIRONMENT
+) -> None:
+    """Publish a policy file, with no restart. Its entries replace those of the same name."""
+    loaded = load_policy_file(file)
+    with target.app() as app:
+        changes = app.admin.apply(loaded, prune=prune)
+    _report(changes, json, f"Version {changes.version} is in force")
+
+
+@config.command(sort_key=1)
+def diff(
+    file: File = POLICY_FILE, /, *, prune: Prune = False, json: Json = False, target: Target = ENVIRONMENT
+) -> None:
+    """Show what apply would change."""
+    loaded = load_policy_file(file)
+    with target.app() as app:
+        changes = app.admin.diff(loaded, prune=prune)
+    _report(changes, json, f"Compared with version {changes.version}")
+
+
+@config.command(sort_key=2)
+def show(*, queue: str | None = None, json: Json = False, target: Target = ENVIRONMENT) -> None:
+    """Print the policies in force, as a file that apply takes.
+
+    Args:
+        queue: Print instead every limit that holds for this queue, with the defaults.
+    """
+    with target.app() as app:
+        if queue is not None:
+            limits = asdict(app.policy(queue))
+            text = "\n".join(f"{name} = {as_json(value)}" for name, value in limits.items())
+            say(as_json(limits) if json else text)
+        else:
+            policies = app.admin.policies()
+            say(as_json(asdict(policies)) if json else to_toml(policies).rstrip())
+
+
+def _report(changes: PolicyChanges, json: bool, summary: str) -> None:
+    if json:
+        print_json(changes)
+        return
+    for difference in changes.differences:
+        say(difference.line, _STYLES[difference.change])
+    say(f"{summary}: {counted(len(changes.differences), 'change') if changes.differences else 'no changes'}.")

@@ -1,0 +1,136 @@
+"""`pipeline dev`."""
+
+import logging
+import re
+import socket
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from pipeline.app import App
+from pipeline.cli.broker import Port, require_running
+from pipeline.cli.config import POLICY_FILE
+from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Target
+from pipeline.cli.output import remark, say
+from pipeline.cli.reloading import ReloadingWorker, changed_files
+from pipeline.cli.signals import interruptible, stop_on_signal
+from pipeline.embedded import Broker
+from pipeline.embedded.listeners import LOOPBACK
+from pipeline.errors import PipelineError, SetupError
+from pipeline.processor.processor import Processor
+from pipeline.settings import Settings
+
+_LOCAL_ADDRESS = re.compile(r"(?:127\.0\.0\.1|localhost):([0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3})")
+
+log = logging.getLogger("pipeline.dev")
+
+
+def dev(
+    app: str | None = None,
+    /,
+    *,
+    port: Port | None = None,
+    data_dir: Path | None = None,
+    target: Target = ENVIRONMENT,
+    logs: Logs = TEXT_LOGS,
+) -> None:
+    """Run all that development needs: Kafka, a processor, and a worker that reloads when code changes.
+
+    It applies pipeline.toml whenever that changes. If your settings name a Kafka that is already there,
+    it uses that one.
+
+    Args:
+        app: The app, as module:attribute. Without one, no worker runs.
+        port: The embedded Kafka's port. By default that of your settings, or 9092.
+        data_dir: Where jobs last between runs. By default a folder for this project in your user's data.
+    """
+    if find_spec("watchfiles") is None:
+        raise SetupError("`pipeline dev` needs the `dev` extra: run `pip install '.[dev]'` in the clone.")
+    logs.start()
+    folder = (data_dir or _project_folder()).expanduser().absolute()
+    settings = target.settings()
+    port = port or _port_to_embed_on(settings)
+    address = settings.bootstrap_servers if port is None else f"{LOOPBACK}:{port}"
+    target = Target(bootstrap_servers=address, namespace=settings.namespace)
+    with interruptible(), ExitStack() as running:
+        kafka = None
+        if port is not None:
+            remark(f"Starting Kafka, with its data in {folder}")
+            kafka = running.enter_context(Broker(folder / "kafka", port, maven_mirror=settings.maven_mirror))
+        stop = running.enter_context(stop_on_signal())
+        processor = running.enter_context(_processor(target.settings(state_dir=folder / "state"), stop))
+        client = running.enter_context(target.app())
+        worker = running.enter_context(closing(ReloadingWorker(app, target, logs, folder)))
+        for count, names in enumerate(changed_files(stop)):
+            if not count or POLICY_FILE in names:
+                # Others may share a Kafka that was already there, so their entries stay.
+                _apply_policies(client, prune=kafka is not None)
+            if not count:
+                _announce(target, app)
+            worker.tend(names)
+            if kafka is not None:
+                require_running(kafka)
+            if processor.done():
+                return
+
+
+def _project_folder() -> Path:
+    """Outside the project, where neither the watcher nor version control meets Kafka's files."""
+    digest = sha256(bytes(Path.cwd())).hexdigest()[:8]
+    name = re.sub(r"\W+", "-", Path.cwd().name)[:64]
+    return user_data_path("kafka-job-pipeline") / "dev" / f"{name}-{digest}"
+
+
+def _port_to_embed_on(settings: Settings) -> int | None:
+    """None if the settings name a Kafka on another machine, or on a port that is in use."""
+    if (local := _LOCAL_ADDRESS.fullmatch(settings.bootstrap_servers)) is None:
+        return None
+    if "bootstrap_servers" in settings.model_fields_set:
+        with socket.socket() as probe:
+            if probe.connect_ex((LOOPBACK, int(local[1]))) == 0:
+                return None
+    return int(local[1])
+
+
+@contextmanager
+def _processor(settings: Settings, interrupted: threading.Event) -> Iterator[Future[None]]:
+    """It has a stop of its own, since it must outlast the worker."""
+    processor, stop = Processor(settings), threading.Event()
+    with ThreadPoolExecutor(1, "processor") as thread:
+        ended = thread.submit(processor.run, stop)
+        try:
+            while not processor.is_ready and not interrupted.wait(0.05):
+                if ended.done():
+                    ended.result()
+            yield ended
+        finally:
+            stop.set()
+        ended.result()
+
+
+def _apply_policies(client: App, *, prune: bool) -> None:
+    if not POLICY_FILE.exists():
+        return
+    try:
+        changes = client.admin.apply(POLICY_FILE, prune=prune)
+    except PipelineError as error:
+        log.error("The policies in force stay. %s", error, extra={"event": "policies_refused"})
+        return
+    summary = "; ".join(map(str, changes.differences)) or "no changes"
+    log.info("Applied %s: %s", POLICY_FILE, summary, extra={"event": "policies_applied"})
+
+
+def _announce(target: Target, app: str | None) -> None:
+    say(
+        f"pipeline dev is ready: namespace {target.namespace!r}, Kafka at {target.bootstrap_servers}.", "bold"
+    )
+    if target.bootstrap_servers != ENVIRONMENT.settings().bootstrap_servers:
+        say(f"In other terminals: export PIPELINE_BOOTSTRAP_SERVERS={target.bootstrap_servers}")
+    if app is None:
+        say("No worker runs, since no app was named, as in `pipeline dev tasks:app`.")

@@ -1,0 +1,133 @@
+"""Jobs for a person to read: many as a table, or one in full."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from pipeline.admin import JobDetails
+from pipeline.cli.output import (
+    Cell,
+    as_json,
+    cell,
+    lines,
+    local_time,
+    relative,
+    roughly,
+    shortened,
+    state_cell,
+    table,
+)
+from pipeline.client.job_info import ErrorInfo, JobInfo
+from pipeline.kinds.values import Payload
+from pipeline_state.priorities import NAMED_PRIORITIES
+
+_PRIORITY_NAMES: dict[int | None, str] = {number: name for name, number in NAMED_PRIORITIES.items()}
+_LONGEST_VALUE = 2000
+
+
+def job_table(jobs: Sequence[JobInfo]) -> Table:
+    rows = [
+        (
+            job.id,
+            job.queue,
+            job.type,
+            state_cell(job.state),
+            job.attempts,
+            relative(job.enqueued_at),
+            _note(job),
+        )
+        for job in jobs
+    ]
+    return table(("ID", "QUEUE", "TYPE", "STATE", "ATTEMPTS", "ENQUEUED", "NOTE"), rows, wrap=["NOTE"])
+
+
+def job_page(job: JobDetails) -> RenderableType:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in _fields(job):
+        if value:
+            grid.add_row(label, cell(value))
+    latest = len(job.errors)
+    return Group(grid, *(_error(error, place == latest) for place, error in enumerate(job.errors, 1)))
+
+
+def progress_text(progress: tuple[int, int | None] | None) -> str | None:
+    return progress and " of ".join(f"{number:,}" for number in progress if number is not None)
+
+
+def _note(job: JobInfo) -> str:
+    parts = [
+        f"due {relative(job.scheduled_for)}" if job.state in ("scheduled", "retrying") else None,
+        f"started {relative(job.started_at)}" if job.state == "running" else None,
+        progress_text(job.progress) if job.state == "running" else None,
+        job.cause if job.cause in ("expired", "worker_lost") else None,
+        _headline(job.errors[-1]) if job.errors and job.state != "completed" else job.reason,
+    ]
+    return shortened(", ".join(filter(None, parts)), 80)
+
+
+def _fields(job: JobDetails) -> Iterator[tuple[str, Cell]]:
+    asides = [job.cause, "rolling back" * job.rolling_back, "cancel requested" * job.cancel_requested]
+    yield "Job", job.id
+    yield "Type", job.type
+    yield "Queue", job.queue
+    yield "State", state_cell(job.state) + "".join(f" ({aside})" for aside in asides if aside)
+    for place, wait in enumerate(job.waits):
+        yield "" if place else "Waits", cell(wait.message, "yellow")
+    yield "Reason", job.reason
+    yield "Priority", None if job.priority is None else _PRIORITY_NAMES.get(job.priority, str(job.priority))
+    yield "Attempts", progress_text((job.attempts, job.max_attempts))
+    yield "Snoozes", job.snoozes
+    yield "Losses", job.losses
+    yield "Progress", progress_text(job.progress)
+    yield "Key", job.key
+    yield "Worker", job.worker
+    yield "Parent", job.parent_id
+    yield "Enqueued", _time(job.enqueued_at)
+    yield "Due", None if job.scheduled_for == job.enqueued_at else _time(job.scheduled_for)
+    yield "Started", _time(job.started_at)
+    yield "Finished", _time(job.finished_at)
+    yield "Expires", _time(job.expires_at)
+    yield "Kept until", _time(job.retain_until)
+    yield "Custom", _value(job.custom or None)
+    yield "Options", _value(job.options or None)
+    yield "Payload", _payload(job)
+    yield "Result", _value(job.result)
+    yield "Too large", ", ".join(part.replace("_", " ") for part in job.omitted if part != "payload")
+    yield "Also in", ", ".join(job.other_queues)
+
+
+def _error(error: ErrorInfo, with_trace: bool) -> RenderableType:
+    context = "" if error.finished_at is None else local_time(error.finished_at)
+    if error.started_at and error.finished_at:
+        context += f", after {roughly(error.finished_at - error.started_at)}"
+    if error.worker:
+        context += f", on {error.worker}"
+    parts: list[RenderableType] = [Text(), cell(context.removeprefix(", "), "dim")]
+    parts.append(lines(_headline(error), "red"))
+    if with_trace and error.trace:
+        parts.append(Padding(lines(error.trace.rstrip()), (0, 0, 0, 2), expand=False))
+    return Group(*parts)
+
+
+def _headline(error: ErrorInfo) -> str:
+    return f"{error.type}: {error.message}" if error.message else error.type
+
+
+def _payload(job: JobDetails) -> str | None:
+    if not isinstance(job.payload, Payload) and (job.payload_size_bytes or 0) <= _LONGEST_VALUE:
+        return _value(job.payload)
+    return f"{job.payload_size_bytes:,} bytes of {job.encoding}, which --raw-payload writes out"
+
+
+def _value(value: object) -> str | None:
+    return None if value is None else shortened(as_json(value), _LONGEST_VALUE)
+
+
+def _time(at: datetime | None) -> Text | None:
+    return None if at is None else Text.assemble(local_time(at), (f" ({relative(at)})", "dim"))

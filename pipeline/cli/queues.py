@@ -1,0 +1,128 @@
+"""`pipeline queues`."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import get_args
+
+from cyclopts import App
+from rich.table import Table
+from rich.text import Text
+
+from pipeline.admin import QueueInfo
+from pipeline.cli.flags import ENVIRONMENT, DryRun, Json, Target
+from pipeline.cli.output import STATE_STYLES, Cell, cell, counted, print_json, remark, roughly, say, table
+from pipeline.cli.reporting import YOU, Author, administering, report_changes, report_page
+from pipeline_state.records.jobs import JobState
+
+STATES: tuple[JobState, ...] = get_args(JobState)
+
+queues = App(name="queues", help="List queues with their counts, or pause, resume, purge or delete one.")
+
+
+@queues.default
+def list_queues(*, json: Json = False, target: Target = ENVIRONMENT) -> int:
+    with administering(target) as admin:
+        page = admin.queues()
+    status = report_page(page, queue_table, "There are no queues yet. A job or a worker creates one.", json)
+    if not json and (unserved := [queue.name for queue in page if lacks_worker(queue)]):
+        remark(f"No worker serves {', '.join(unserved)}. Start one with `pipeline worker APP`.")
+    return status
+
+
+@queues.command(sort_key=0)
+def pause(name: str, /, *, json: Json = False, author: Author = YOU, target: Target = ENVIRONMENT) -> None:
+    """Start no more of a queue's jobs. It still takes new ones, and those that workers have go on."""
+    with administering(target, author) as admin:
+        queue = admin.pause_queue(name, reason=author.reason)
+    going_on = queue.running + queue.offered
+    _report(queue, json, f"is paused, with {counted(going_on, 'job')} still in workers' hands")
+
+
+@queues.command(sort_key=1)
+def resume(name: str, /, *, json: Json = False, author: Author = YOU, target: Target = ENVIRONMENT) -> None:
+    """Let a paused queue's jobs start again."""
+    with administering(target, author) as admin:
+        queue = admin.resume_queue(name, reason=author.reason)
+    _report(queue, json, f"is resumed, with {counted(queue.ready, 'job')} ready")
+
+
+@queues.command(sort_key=2)
+def purge(
+    name: str,
+    /,
+    *,
+    dry_run: DryRun = False,
+    json: Json = False,
+    author: Author = YOU,
+    target: Target = ENVIRONMENT,
+) -> None:
+    """Delete a queue's scheduled, ready and retrying jobs."""
+    with administering(target, author) as admin:
+        report_changes(
+            lambda progress: admin.purge_queue(
+                name, dry_run=dry_run, reason=author.reason, progress=progress
+            ),
+            "deleted",
+            json,
+        )
+
+
+@queues.command(sort_key=3)
+def delete(
+    name: str,
+    /,
+    *,
+    dry_run: DryRun = False,
+    json: Json = False,
+    author: Author = YOU,
+    target: Target = ENVIRONMENT,
+) -> None:
+    """Delete a queue with all its jobs. Its next job or worker creates it anew, so stop those first."""
+    with administering(target, author) as admin:
+        jobs = admin.count(queue=name)
+        if dry_run:
+            admin.queue(name)
+        is_gone = not dry_run and admin.delete_queue(name, reason=author.reason, wait="10s")
+    if json:
+        print_json({"name": name, "jobs": jobs, "deleted": is_gone, "dry_run": dry_run})
+    else:
+        verdict = "would be deleted" if dry_run else "is deleted" if is_gone else "is being deleted"
+        say(f"Queue {name!r} {verdict}, with {counted(jobs, 'job')}.")
+
+
+def lacks_worker(queue: QueueInfo) -> bool:
+    return queue.startable > 0 and not queue.workers
+
+
+def queue_table(
+    found: Sequence[QueueInfo], states: Sequence[JobState] = STATES, rates: Mapping[str, float] | None = None
+) -> Table:
+    """`rates` adds a column: jobs completed in a second, by queue."""
+    headings = ["QUEUE", *(state.upper() for state in states), "WAIT", "WORKERS"]
+    rows = [_row(queue, states) for queue in found]
+    if rates is not None:
+        headings.append("DONE/S")
+        for queue, row in zip(found, rows, strict=True):
+            row.append(f"{rates[queue.name]:,.1f}" if queue.name in rates else None)
+    made = table(headings, rows, wrap=["QUEUE"])
+    for column in made.columns[1:]:
+        column.justify = "right"
+    return made
+
+
+def _row(queue: QueueInfo, states: Sequence[JobState]) -> list[Cell]:
+    condition = " (deleting)" if queue.closing else " (paused)" * queue.paused
+    wait_ms = queue.oldest_wait_ms
+    return [
+        cell(queue.name, "bold") + Text(condition, "yellow"),
+        *(cell(getattr(queue, state), STATE_STYLES[state]) for state in states),
+        None if wait_ms is None else roughly(timedelta(milliseconds=wait_ms)),
+        Text("0", "bold red") if lacks_worker(queue) else queue.workers,
+    ]
+
+
+def _report(queue: QueueInfo, json: bool, news: str) -> None:
+    if json:
+        print_json(queue)
+    else:
+        say(f"Queue {queue.name!r} {news}.")
