@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from itertools import pairwise
 
 from bench.ours import Ours
 from bench.trials import RATE, Figures, rate, run_through
@@ -88,9 +89,7 @@ def cold_start(jobs: int) -> Figures:
         rig.start_workers()
         rig.await_runs(numbers)
         starts_ns = sorted(rig.tally.started_ns[numbers.start : numbers.stop])
-        pause_ms = (
-            max(later - earlier for earlier, later in zip(starts_ns, starts_ns[1:], strict=False)) / 1e6
-        )
+        pause_ms = max(later - earlier for earlier, later in pairwise(starts_ns)) / 1e6
         first = rig.numbers(1)
         seconds = rig.order(rig.start_loader(), numbers=[first.start, first.stop], shape="plain")()
         return {"first enqueue ms": seconds * 1000, "longest pause ms": pause_ms}
