@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from pipeline_state import claims, lines
 from pipeline_state.evolve import evolve, is_removed_by
-from pipeline_state.lifecycle import STATES, BrokenInvariant
+from pipeline_state.lifecycle import QUEUE_FACTS, STATES, BrokenInvariant
 from pipeline_state.policy_book import PolicyBook
 from pipeline_state.receipts import leave_receipt, note_newcomer
 from pipeline_state.records.bookkeeping import Queue
@@ -22,8 +22,8 @@ def apply(state: State, fact: Fact) -> Job | None:
     """Returns the job as the fact left it, even if it is not kept, or None if the fact changed no job."""
     if fact.sequence is not None:
         return _change_job(state, fact)
-    if fact.fact == "queue_created" and fact.queue is not None:
-        state.save_queue(Queue(fact.queue, fact.at, dict.fromkeys(STATES, 0)))
+    if fact.fact in QUEUE_FACTS and fact.queue is not None:
+        _change_queue(state, fact.queue, fact)
     elif fact.fact == "policies_adopted" and fact.detail is not None:
         state.policies = PolicyBook(msgspec.json.decode(fact.detail, type=Policies))
         state.store.put(keys.POLICIES, state.policies.policies)
@@ -39,6 +39,18 @@ def delay_tier_ms(fact: Fact) -> int | None:
     if fact.fact not in ("failed", "snoozed") or fact.ready_at is None:
         return None
     return next((tier for tier in DELAY_TIERS_MS if tier <= fact.ready_at - fact.at), None)
+
+
+def _change_queue(state: State, name: str, fact: Fact) -> None:
+    if fact.fact == "queue_deleted":
+        state.forget_queue(name)
+        return
+    queue = state.queues.get(name) or Queue(name, fact.at, dict.fromkeys(STATES, 0))
+    if fact.fact == "queue_closing":
+        queue.closing, queue.closed_by, queue.closing_reason = True, fact.actor, fact.reason
+    else:
+        queue.paused = fact.fact == "queue_paused"
+    state.save_queue(queue)
 
 
 def _change_job(state: State, fact: Fact) -> Job:

@@ -9,7 +9,7 @@ from pipeline_state.records.jobs import Job
 from pipeline_state.records.messages import JobView
 from pipeline_state.state import State
 from pipeline_state.store import keys
-from pipeline_state.views import live_view
+from pipeline_state.views import job_view
 
 _LETTER = Decoder(JobView)
 
@@ -20,12 +20,13 @@ class DeadLetters:
         self.waiting_queues = {name for name in state.queues if next(self._stored(name), None)}
 
     def post(self, job: Job, effects: Effects, *, is_deliverable: bool) -> None:
-        letter = live_view(self._state, job, with_payload=True)
-        if letter is not None and is_deliverable:
+        letter = job_view(self._state, job, with_payload=True)
+        if is_deliverable:
             effects.dead_letters.append(letter)
-            return
-        self._state.store.put(keys.dead_letters(job.queue) + self._state.next_arrival().to_bytes(8), letter)
-        self.waiting_queues.add(job.queue)
+        elif not self._state.queues[job.queue].closing:
+            key = keys.dead_letters(job.queue) + self._state.next_arrival().to_bytes(8)
+            self._state.store.put(key, letter)
+            self.waiting_queues.add(job.queue)
 
     def release(self, queue: str) -> Iterator[JobView]:
         """Takes waiting letters out of the store, oldest first, for as long as the caller reads."""

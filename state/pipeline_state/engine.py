@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from pipeline_state import timers
+from pipeline_state.admin.closing import Closing
 from pipeline_state.admin.desk import serve
 from pipeline_state.delivery.dispatch import dispatch
 from pipeline_state.delivery.leases import Leases
@@ -30,6 +31,7 @@ from pipeline_state.records.commands import (
     WakeUp,
 )
 from pipeline_state.records.facts import Fact
+from pipeline_state.records.messages import Answer
 from pipeline_state.records.rejections import Rejection, invalid
 from pipeline_state.state import State
 from pipeline_state.store.disk import Disk, OutsideFailure
@@ -49,8 +51,9 @@ class Engine:
         self.gate = Gate(self.journal, namespace)
         self.leases = Leases(self.journal)
         self.intake = Intake(self.journal, self.gate)
-        self.has_more = False  # the last step left work that needs no new input
         self._questions = Questions(self.journal)
+        self._closing = Closing(self.journal, namespace)
+        self.has_more = self._closing.has_work()  # there is work that needs no new input
         self._step_bytes = STEP_BYTES
         self._first_queue = 0
 
@@ -60,9 +63,11 @@ class Engine:
         journal.now = max(journal.now, now)
         journal.deliverable = deliverable
         journal.room_bytes = self._step_bytes = step_bytes
+        self.gate.begin_step()
         self._release_dead_letters()
         self._fire_timers()
         self.has_more = not journal.has_room()
+        self._clear_closing_queues()
         journal.room_bytes = step_bytes
 
     def handle(self, command: Command, origin: Origin) -> None:
@@ -79,6 +84,9 @@ class Engine:
         except Exception as error:
             if isinstance(command, Enqueue):
                 self.intake.refuse(command, _bug(error), origin, None)
+            elif isinstance(command, Control):
+                answer = Answer(command.request_id, self.shard, rejection=_bug(error))
+                self.journal.effects.answers.append((command.answer_partition, answer))
             else:
                 self.refuse(_bug(error), origin)
 
@@ -96,9 +104,9 @@ class Engine:
         self._first_queue += 1  # queues take turns to go first, in case the step fills up
         for turn in range(len(names)):
             name = names[(self._first_queue + turn) % len(names)]
-            if name in journal.deliverable and not self.state.queues[name].paused:
+            if name in journal.deliverable and self.state.queues[name].makes_offers:
                 dispatch(journal, name, journal.deliverable[name])
-        self.has_more |= not journal.has_room()
+        self.has_more |= not journal.has_room() or self._closing.has_work()
         effects, journal.effects = journal.effects, Effects()
         return effects
 
@@ -122,7 +130,7 @@ class Engine:
             case EnqueueMany():
                 self.intake.enqueue_atomically(command.jobs, origin)
             case Control():
-                serve(self, command, origin)
+                serve(self.journal, self.gate, self.shard, command, origin)
 
     def _read_report(self, report: Report, origin: Origin) -> None:
         if problem := report_problem(report):
@@ -137,6 +145,12 @@ class Engine:
                 timers.fire(self.journal, key)
             except Exception as error:
                 _bug(error)  # the timer stays on disk, and is tried again when the shard next opens
+
+    def _clear_closing_queues(self) -> None:
+        try:
+            self._closing.advance()
+        except Exception as error:
+            _bug(error)  # it has moved past the record at fault
 
     def _release_dead_letters(self) -> None:
         journal = self.journal

@@ -11,6 +11,7 @@ from pipeline_state.records.jobs import Job
 from pipeline_state.records.options import NO_OPTIONS
 
 MAX_ERRORS = 25
+_REMOVALS = ("removed", "deleted")
 
 
 def evolve(job: Job | None, fact: Fact) -> Job:
@@ -22,6 +23,9 @@ def evolve(job: Job | None, fact: Fact) -> Job:
     sources, targets = TRANSITIONS[fact.fact]
     if job.state not in sources or fact.state not in (targets or (job.state,)):
         raise BrokenInvariant(f"{fact.fact} cannot take job {job.id!r} from {job.state} to {fact.state}")
+    if fact.fact == "edit_requested":
+        asked = job.requested_ready_at if fact.ready_at is None else fact.ready_at
+        return replace(_edited(job, fact), sequence=fact.sequence, requested_ready_at=asked)
     if fact.error is not None:
         errors = (*job.errors, fact.error)
         job = replace(job, errors=errors if len(errors) <= MAX_ERRORS else (errors[0], *errors[2:]))
@@ -42,7 +46,7 @@ def evolve(job: Job | None, fact: Fact) -> Job:
 
 def is_removed_by(fact: Fact) -> bool:
     """A job that is kept for no time goes with the fact that ends it."""
-    return fact.fact == "removed" or (fact.retain_until is not None and fact.retain_until <= fact.at)
+    return fact.fact in _REMOVALS or (fact.retain_until is not None and fact.retain_until <= fact.at)
 
 
 def _enqueued(fact: Fact) -> Job:
@@ -99,6 +103,7 @@ def _rollback_due(job: Job, fact: Fact) -> Job:
         reason=fact.reason,
         cancel_requested=False,
         losses_before_rollback=job.losses,
+        requested_ready_at=None,
     )
 
 
@@ -112,7 +117,36 @@ def _ended(job: Job, fact: Fact) -> Job:
         retain_until=fact.retain_until,
         cancel_requested=False,
         ending=None,
+        requested_ready_at=None,
     )
+
+
+def _delete_requested(job: Job, fact: Fact) -> Job:
+    return replace(_cancel_requested(job, fact), delete_requested=True)
+
+
+def _deleted(job: Job, fact: Fact) -> Job:
+    return _ended(job, fact) if job.finished_at is None else job
+
+
+def _edited(job: Job, fact: Fact) -> Job:
+    """The fact's options hold only those that change."""
+    old, new = job.options, fact.options or NO_OPTIONS
+    return replace(
+        job,
+        priority=job.priority if fact.priority is None else fact.priority,
+        retain_until=fact.retain_until or job.retain_until,
+        options=replace(
+            old,
+            max_attempts=new.max_attempts or old.max_attempts,
+            backoff=new.backoff or old.backoff,
+            retention=new.retention or old.retention,
+        ),
+    )
+
+
+def _rescheduled(job: Job, fact: Fact) -> Job:
+    return replace(_edited(job, fact), requested_ready_at=None)
 
 
 def _retried(job: Job, fact: Fact) -> Job:
@@ -140,4 +174,8 @@ _PARTICULARS: dict[str, Callable[[Job, Fact], Job]] = {
     "dead": _ended,
     "cancelled": _ended,
     "retried": _retried,
+    "edited": _edited,
+    "rescheduled": _rescheduled,
+    "delete_requested": _delete_requested,
+    "deleted": _deleted,
 }

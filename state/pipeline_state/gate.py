@@ -17,6 +17,10 @@ class Gate:
         self._journal = journal
         self._namespace = namespace
         self._asked_at = -1
+        self._has_asked_in_step = False
+
+    def begin_step(self) -> None:
+        self._has_asked_in_step = False
 
     def adopt(self, policies: Policies) -> bool:
         if policies.version <= self._journal.state.policies.policies.version:
@@ -33,10 +37,10 @@ class Gate:
         return rejection
 
     def catch_up(self, at: int) -> bool:
-        """Whether there were newer policies. One look serves every command that was appended before it."""
-        if self._asked_at > at:
+        """Whether policies were newer. One look serves its step, and all that was appended before it."""
+        if self._has_asked_in_step or self._asked_at > at:
             return False
-        self._asked_at = self._journal.now
+        self._asked_at, self._has_asked_in_step = self._journal.now, True
         return self.adopt(self._namespace.latest_policies())
 
     def open_queue(self, name: str) -> Rejection | None:

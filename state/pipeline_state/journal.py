@@ -34,7 +34,8 @@ class Journal:
         # A job that is not kept takes its payload with it, and its dead letter needs that.
         payload = self._payload_of(fact) if fact.fact == "dead" else None
         job = apply(self.state, fact)
-        self.effects.facts.append(fact)
+        is_public = fact.queue is None or self.state.policies.for_queue(fact.queue).history_payloads
+        self.effects.facts.append(fact if is_public else _redacted(fact))
         self.room_bytes -= FACT_BYTES + len(fact.payload or fact.result or payload or b"")
         if job is None:
             return None
@@ -47,7 +48,7 @@ class Journal:
         if fact.fact == "dead":
             whole = replace(job, payload=payload, payload_apart=False)
             self.dead_letters.post(whole, self.effects, is_deliverable=job.queue in self.deliverable)
-        if fact.fact in FINISHED:
+        if job.state in FINISHED:
             self.on_finished(job)
         if job.options.blob is not None and is_removed_by(fact):
             self.effects.unused_blobs.append(job.options.blob.name)
@@ -62,3 +63,11 @@ class Journal:
 
     def _payload_of(self, fact: Fact) -> bytes | None:
         return self.state.payload(self.state.known_job(fact.queue or "", fact.job_id or ""))
+
+
+def _redacted(fact: Fact) -> Fact:
+    # A completed job's reason is a warning, which may quote its result.
+    reason = None if fact.fact == "completed" else fact.reason
+    error = fact.error and replace(fact.error, message="", trace="")
+    redacted = replace(fact, payload=None, result=None, error=error, reason=reason)
+    return fact if redacted == fact else replace(redacted, redacted=True)

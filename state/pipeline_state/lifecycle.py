@@ -33,11 +33,17 @@ TRANSITIONS: dict[str, tuple[tuple[JobState, ...], tuple[JobState, ...]]] = {
     "dead": (UNFINISHED, ("dead",)),
     "cancelled": ((*UNFINISHED, "dead"), ("cancelled",)),
     "retried": (("dead", "cancelled"), ("ready",)),
+    "edited": (STATES, SAME),
+    "rescheduled": (WAITING, WAITING),
+    "edit_requested": (WITH_WORKER, SAME),
+    "delete_requested": (WITH_WORKER, SAME),
+    "deleted": (STATES, FINISHED),
     "removed": (FINISHED, SAME),
 }
 
 # Facts that change no job, and so have no sequence number.
-OTHER_FACTS = ("duplicate", "rejected", "queue_created", "policies_adopted")
+QUEUE_FACTS = ("queue_created", "queue_paused", "queue_resumed", "queue_closing", "queue_deleted")
+OTHER_FACTS = ("duplicate", "rejected", "policies_adopted", *QUEUE_FACTS)
 
 
 class BrokenInvariant(Exception):

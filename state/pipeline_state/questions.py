@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from pipeline_state.delivery.backlog import Backlog
-from pipeline_state.delivery.reports import notify
+from pipeline_state.delivery.stopping import intervene
 from pipeline_state.journal import Journal
 from pipeline_state.lifecycle import FINISHED
 from pipeline_state.priorities import BUCKETS, bucket_of
@@ -15,17 +15,6 @@ from pipeline_state.views import live_view
 
 # A client that waits for a result asks again before this is over, which also covers a failover.
 WATCH_MS = 5_000
-
-
-def cancel(journal: Journal, job: Job, actor: str | None = None, reason: str | None = None) -> str | None:
-    """Cancels a job, or tells its worker to stop it. Returns why not, if it does neither."""
-    fact = decide_cancel(journal.state, job, journal.now, actor, reason)
-    if isinstance(fact, str):
-        return fact
-    journal.record(fact)
-    if fact.fact == "cancel_requested":
-        notify(journal, journal.state.crews.of(job.queue).ask_to_stop(job.id))
-    return None
 
 
 class Questions:
@@ -61,7 +50,7 @@ class Questions:
             entry = state.entry(request.queue, entry.joined_id)
         elif request.ask == "cancel" and not is_resend:
             if isinstance(entry, Job):
-                cancel(self._journal, entry)
+                self._cancel(entry)
             entry = state.entry(request.queue, job_id)
             reply = replace(reply, cancelled=entry is None or _ends_cancelled(entry))
         if request.ask == "answer" or entry is None:
@@ -70,13 +59,18 @@ class Questions:
             self._watch(entry.id, request, reply)
         return replace(reply, job=live_view(state, entry, with_payload=False))
 
+    def _cancel(self, job: Job) -> None:
+        fact = decide_cancel(self._journal.state, job, self._journal.now)
+        if not isinstance(fact, str):
+            intervene(self._journal, [fact])
+
     def _about_queue(self, request: Request) -> Reply:
         state, queue = self._journal.state, request.queue
         if queue not in state.queues:
             return Reply(request.request_id, queue)
         backlog = Backlog(self._journal, queue)
         busy = {bucket_of(state.known_job(queue, job_id).priority) for job_id in state.crews.of(queue).out}
-        if not state.queues[queue].paused:
+        if state.queues[queue].makes_offers:
             busy |= {bucket for bucket in BUCKETS if backlog.has_jobs(bucket)}
         return Reply(request.request_id, queue, workers=self._workers(request), busy_buckets=sorted(busy))
 

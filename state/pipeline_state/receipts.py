@@ -8,7 +8,7 @@ from pipeline_state.state import State
 def leave_receipt(state: State, stored: Job, job: Job, now: int) -> None:
     """Removes a finished job. Its receipt lasts for what is left of the time since it finished."""
     until = (job.finished_at or 0) + state.policies.policies.server.receipt_retention_ms
-    if until <= now:
+    if until <= now or state.queues[job.queue].closing:
         state.forget(stored)
         return
     receipt = Receipt(

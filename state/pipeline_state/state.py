@@ -80,6 +80,10 @@ class State:
         self.queues[queue.name] = queue
         self.store.put(keys.queue(queue.name), queue)
 
+    def forget_queue(self, name: str) -> None:
+        del self.queues[name]
+        self.store.put(keys.queue(name), None)
+
     def _put(self, key: bytes, old: Job | Receipt | Claim | None, new: Job | Receipt | Claim | None) -> None:
         self.store.put(key, new)
         self.store.reindex([] if old is None else entries_of(key, old), entries_of(key, new))

@@ -41,14 +41,19 @@ def view_of(job: Job) -> JobView:
 
 
 def live_view(state: State, entry: Job | Receipt, *, with_payload: bool) -> JobView | None:
-    """Adds what only the shard knows. A receipt of an id that never had a job gives None."""
+    """A receipt of an id that never had a job gives None."""
     if isinstance(entry, Receipt):
         return _receipt_view(entry)
-    done, total = state.crews.of(entry.queue).progress.get(entry.id, (None, None))
+    return job_view(state, entry, with_payload=with_payload)
+
+
+def job_view(state: State, job: Job, *, with_payload: bool) -> JobView:
+    """Adds what only the shard knows."""
+    done, total = state.crews.of(job.queue).progress.get(job.id, (None, None))
     return replace(
-        view_of(entry),
-        max_attempts=max_attempts(entry, state.policies.for_queue(entry.queue)),
-        payload=state.payload(entry) if with_payload else None,
+        view_of(job),
+        max_attempts=max_attempts(job, state.policies.for_queue(job.queue)),
+        payload=state.payload(job) if with_payload else None,
         progress_done=done,
         progress_total=total,
     )

@@ -5,6 +5,7 @@ from itertools import count
 
 import msgspec
 
+from pipeline_state.admin.desk import OPERATIONS
 from pipeline_state.engine import Engine
 from pipeline_state.journal import STEP_BYTES
 from pipeline_state.namespace import LocalNamespace
@@ -138,8 +139,15 @@ class Shard:
 
     def admin(self, operation, **arguments):
         answer = self.control(operation, **arguments)
-        assert answer.rejection is None
-        return json.loads(answer.body)
+        assert answer.rejection is None, answer.rejection
+        assert len(answer.body.encode()) < 800_000
+        return msgspec.json.decode(answer.body, type=OPERATIONS[operation].answer_type)
+
+    def pages(self, operation, **arguments):
+        pages = [self.admin(operation, **arguments)]
+        while pages[-1].cursor is not None:
+            pages.append(self.admin(operation, **arguments, cursor=pages[-1].cursor))
+        return pages
 
     def job(self, id, queue=QUEUE):
         return self.state.job(queue, id)

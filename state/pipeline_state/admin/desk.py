@@ -1,38 +1,61 @@
 """Finds the operation that a control request names, runs it, and answers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from pipeline_state.admin import changes, details, queues, requests, searches, stored, workers
+from pipeline_state.admin.visit import BadRequest, Visit
+from pipeline_state.gate import Gate
+from pipeline_state.journal import Journal
 from pipeline_state.records.commands import Control, Origin
 from pipeline_state.records.messages import Answer
-from pipeline_state.records.rejections import invalid, quoted
+from pipeline_state.records.rejections import quoted
+from pipeline_state.texts import cut_message
 
-if TYPE_CHECKING:
-    from pipeline_state.engine import Engine
+_SERVERS: dict[type[requests.Operation[Any]], Callable[[Visit, Any], object]] = {
+    requests.ListQueues: queues.list_queues,
+    requests.PauseQueue: queues.pause_queue,
+    requests.ResumeQueue: queues.resume_queue,
+    requests.PurgeQueue: changes.purge_queue,
+    requests.DeleteQueue: queues.delete_queue,
+    requests.ListWorkers: workers.list_workers,
+    requests.ShowJob: details.show_job,
+    requests.ReadPayload: details.read_payload,
+    requests.ListJobs: searches.list_jobs,
+    requests.CountJobs: searches.count_jobs,
+    requests.GroupErrors: searches.group_errors,
+    requests.RetryJobs: changes.retry_jobs,
+    requests.CancelJobs: changes.cancel_jobs,
+    requests.DeleteJobs: changes.delete_jobs,
+    requests.RunJobsNow: changes.run_jobs_now,
+    requests.EditJobs: changes.edit_jobs,
+    requests.ListStoredJobs: stored.list_stored_jobs,
+}
+OPERATIONS = {request_type.operation: request_type for request_type in _SERVERS}
 
-# name: (the type of its arguments, the function that serves it)
-OPERATIONS: dict[str, tuple[type[Any], Callable[[Engine, Any, Control], object]]] = {}
 
-
-def serve(engine: Engine, control: Control, origin: Origin) -> None:
-    if engine.journal.now > origin.at + control.ttl_ms:
+def serve(journal: Journal, gate: Gate, shard: int, control: Control, origin: Origin) -> None:
+    if journal.now > origin.at + control.ttl_ms:
         return  # whoever asked has given up, and must not be surprised hours later
-    engine.journal.effects.answers.append((control.answer_partition, _answer(engine, control)))
-
-
-def _answer(engine: Engine, control: Control) -> Answer:
-    if control.operation not in OPERATIONS:
-        problem = f"this processor has no operation {quoted(control.operation)}: upgrade processors first"
-        return Answer(control.request_id, engine.shard, rejection=invalid(problem))
-    arguments_type, operation = OPERATIONS[control.operation]
+    actor, reason = (None if text is None else cut_message(text) for text in (control.actor, control.reason))
     try:
-        arguments = msgspec.json.decode(control.arguments, type=arguments_type)
-    except msgspec.DecodeError as error:
-        return Answer(control.request_id, engine.shard, rejection=invalid(f"{control.operation}: {error}"))
-    return Answer(
-        control.request_id, engine.shard, msgspec.json.encode(operation(engine, arguments, control)).decode()
-    )
+        request = _read(control)
+        body = _SERVERS[type(request)](Visit(journal, gate, actor, reason), request)
+        answer = Answer(control.request_id, shard, msgspec.json.encode(body).decode())
+    except BadRequest as error:
+        answer = Answer(control.request_id, shard, rejection=error.rejection)
+    journal.effects.answers.append((control.answer_partition, answer))
+
+
+def _read(control: Control) -> requests.Operation[Any]:
+    if (request_type := OPERATIONS.get(control.operation)) is None:
+        raise BadRequest(
+            f"this processor has no operation {quoted(control.operation)}: upgrade processors first"
+        )
+    try:
+        request: requests.Operation[Any] = msgspec.json.decode(control.arguments, type=request_type)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise BadRequest(cut_message(f"{control.operation}: {error}")) from None
+    return request

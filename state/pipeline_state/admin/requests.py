@@ -172,7 +172,7 @@ class RetryJobs(ChangeJobs, frozen=True, kw_only=True):
 
 
 class CancelJobs(ChangeJobs, frozen=True, kw_only=True):
-    """Cancels unfinished jobs, and dead ones that hold their key. Those that have run are rolled back."""
+    """Cancels unfinished jobs, through their rollback. A dead job can be named, to free its key."""
 
     operation = "cancel_jobs"
     answer_type = answers.ChangePage
@@ -193,7 +193,10 @@ class RunJobsNow(ChangeJobs, frozen=True, kw_only=True):
 
 
 class EditJobs(ChangeJobs, frozen=True, kw_only=True):
-    """Sets what is given. Unless its id is named, a job that is already so does not count as matched."""
+    """Sets what is given. A new retention alone suits finished jobs too.
+
+    Unless its id is named, a job that already has the values does not count as matched.
+    """
 
     operation = "edit_jobs"
     answer_type = answers.ChangePage

@@ -31,11 +31,12 @@ class Worker:
     grants: dict[int, Grant] = field(default_factory=dict)  # by first token, oldest first
     tokens: dict[int, Grant] = field(default_factory=dict)
     to_stop: set[int] = field(default_factory=set)
+    lingering: set[int] = field(default_factory=set)
     suspect: int | None = None  # the token of the one suspect that it may hold
     may_hold_strays: bool = True  # it may list tokens that were taken from it
 
     def is_live(self, now: int) -> bool:
-        return self.report is not None and now - self.reported_at < DEMAND_LAPSES_MS
+        return self.report is not None and now - self.reported_at < min(DEMAND_LAPSES_MS, self.lease_ms)
 
 
 class Crew:
@@ -54,10 +55,10 @@ class Crew:
         worker.grants[grant.first_token] = grant
         for number, token in grant.tokens.items():
             worker.tokens[number] = grant
-            if not token.lingering:
+            if token.lingering:
+                self._linger(worker, number, token)
+            else:
                 self.out[token.job_id] = (worker, number)
-            elif token.key is not None:
-                self.lingering_keys[token.key] += 1
             if token.suspect:
                 worker.suspect = number
             if token.stop:
@@ -73,8 +74,7 @@ class Crew:
         """The job moves on, but the token still holds its key."""
         token = self._amend(worker, number, lingering=True, suspect=False)
         self._detach(worker, number, token)
-        if token.key is not None:
-            self.lingering_keys[token.key] += 1
+        self._linger(worker, number, token)
 
     def drop(self, worker: Worker, number: int) -> Token:
         grant = worker.tokens.pop(number)
@@ -83,6 +83,7 @@ class Crew:
             del worker.grants[grant.first_token]
         self._store.put(keys.grant(grant.first_token), grant if grant.tokens else None)
         worker.to_stop.discard(number)
+        worker.lingering.discard(number)
         if not token.lingering:
             self._detach(worker, number, token)
         elif token.key is not None:
@@ -90,6 +91,11 @@ class Crew:
             if not self.lingering_keys[token.key]:
                 del self.lingering_keys[token.key]
         return token
+
+    def _linger(self, worker: Worker, number: int, token: Token) -> None:
+        worker.lingering.add(number)
+        if token.key is not None:
+            self.lingering_keys[token.key] += 1
 
     def _detach(self, worker: Worker, number: int, token: Token) -> None:
         del self.out[token.job_id]

@@ -78,10 +78,8 @@ class _Taker:
         else:
             worker.prefetch -= 1
             worker.prefetch_bytes -= size_bytes
-        self._crew.out[job.id] = (
-            worker,
-            0,
-        )  # it gets its token in `seal`, so that a worker's tokens are a range
+        # It gets its token in `seal`, so that a worker's tokens are a range.
+        self._crew.out[job.id] = (worker, 0)
         self._journal.spend(size_bytes)
         self._taken.append((job, payload, size_bytes))
         return True

@@ -4,6 +4,7 @@ from pipeline_state.delivery.crew import Crew, Worker
 from pipeline_state.journal import Journal
 from pipeline_state.records.commands import Outcome
 from pipeline_state.records.jobs import Job
+from pipeline_state.rules.edits import reschedule
 from pipeline_state.rules.outcomes import decide_loss, decide_outcome
 from pipeline_state.state import State
 from pipeline_state.store import keys
@@ -33,15 +34,16 @@ def settle(journal: Journal, crew: Crew, worker: Worker, number: int, outcome: O
         crew.let_linger(worker, number)
     else:
         crew.drop(worker, number)
+    if fact is None:
+        show_again(state, job)
     moved = job if fact is None else journal.record(fact)
-    if moved is not None and moved.state != "completed":
-        show_again(state, moved)
+    if moved is not None and moved.requested_ready_at is not None:
+        journal.record(reschedule(moved, moved.requested_ready_at, journal.now))
 
 
 def show_again(state: State, job: Job) -> None:
     """Undoes what dispatch and the timers hid of a job while it was with a worker."""
-    if job.state in ("ready", "scheduled", "retrying"):
-        state.store.show(entries_of(keys.job(job.queue, job.id), job))
+    state.store.show(entries_of(keys.job(job.queue, job.id), job))
 
 
 def _free_key(state: State, crew: Crew, queue: str, key: str | None) -> None:

@@ -20,6 +20,12 @@ class Queue(Struct, array_like=True):
     rollback_types: set[str] = set()
     paused: bool = False
     closing: bool = False
+    closed_by: str | None = None
+    closing_reason: str | None = None
+
+    @property
+    def makes_offers(self) -> bool:
+        return not (self.paused or self.closing)
 
     @property
     def depth(self) -> int:

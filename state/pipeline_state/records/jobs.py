@@ -52,6 +52,8 @@ class Job(Stored, frozen=True, tag_field="record", tag=0):
     cancel_requested: bool = False
     ending: Literal["dead", "cancelled"] | None = None  # what it becomes after its rollback
     losses_before_rollback: int = 0
+    delete_requested: bool = False  # with `cancel_requested`: it goes altogether, with no rollback
+    requested_ready_at: int | None = None  # the time that an operator set while a worker had it
 
     # The rest is delivery state. No fact sets it, so replay leaves it at its defaults.
     payload_apart: bool = False  # the payload is a record of its own

@@ -38,3 +38,23 @@ def decide_retry(
     return change(
         job, "retried", "ready", now, ready_at=now, attempts=0, losses=0, actor=actor, reason=reason
     )
+
+
+def decide_delete(
+    state: State, job: Job, now: int, actor: str | None = None, reason: str | None = None
+) -> Fact | str:
+    """There is no rollback, so an operator can be rid of a job whose workers are gone for good."""
+    if job.delete_requested:
+        return "it is already being deleted"
+    if state.crews.is_out(job):
+        return change(job, "delete_requested", job.state, now, actor=actor, reason=reason)
+    ending = job.state if job.state in FINISHED else "cancelled"
+    return change(job, "deleted", ending, now, actor=actor, reason=reason)
+
+
+def decide_run_now(
+    state: State, job: Job, now: int, actor: str | None = None, reason: str | None = None
+) -> Fact | str:
+    if job.state not in ("scheduled", "retrying"):
+        return f"it is {job.state}, and only scheduled or retrying jobs wait for a time"
+    return change(job, "due", "ready", now, ready_at=now, actor=actor, reason=reason)

@@ -24,11 +24,12 @@ def decide_outcome(state: State, job: Job, outcome: Outcome, worker: str, now: i
     if outcome.outcome == "handed_back":
         return decide_hand_back(state, job, now)
     run: Run = {"worker": worker, "finished_at": worker_time(outcome.finished_at, now)}
-    if outcome.outcome != "unknown_type":
+    is_unstarted = outcome.outcome == "cancelled" and outcome.started_at is None and job.state == "ready"
+    if outcome.outcome != "unknown_type" and not is_unstarted:
         run["started_at"] = worker_time(outcome.started_at, job.started_at if job.state == "running" else now)
 
     if job.cancel_requested:
-        return give_up(state, job, None, now, reason=job.reason, **run)
+        return _end_as_requested(state, job, now, run)
     if outcome.outcome == "unknown_type" and now - (job.unknown_since or now) < UNKNOWN_TYPE_PATIENCE_MS:
         reason = _unknown_type(job).message
         return change(
@@ -67,7 +68,7 @@ def decide_outcome(state: State, job: Job, outcome: Outcome, worker: str, now: i
 
 def decide_hand_back(state: State, job: Job, now: int) -> Fact | None:
     if job.cancel_requested:
-        return give_up(state, job, None, now, reason=job.reason)
+        return _end_as_requested(state, job, now, {})
     return change(job, "handed_back", "ready", now) if job.state == "running" else None
 
 
@@ -75,7 +76,7 @@ def decide_loss(state: State, job: Job, worker: str, now: int) -> Fact:
     """The worker's lease ran out. Nobody knows whether it had started the job, so the loss counts anyway."""
     loss: Run = {"worker": worker, "losses": job.losses + 1}
     if job.cancel_requested:
-        return give_up(state, job, None, now, reason=job.reason, **loss)
+        return _end_as_requested(state, job, now, loss)
     losses = job.losses + 1 - job.losses_before_rollback
     if losses <= state.policies.for_queue(job.queue).max_losses:
         return change(job, "lost", "ready", now, **loss)
@@ -88,6 +89,12 @@ def decide_loss(state: State, job: Job, worker: str, now: int) -> Fact:
 
 def worker_time(reported: int | None, otherwise: int | None) -> int | None:
     return reported if reported is not None and 0 < reported <= LATEST_INSTANT else otherwise
+
+
+def _end_as_requested(state: State, job: Job, now: int, run: Run) -> Fact:
+    if job.delete_requested:
+        return change(job, "deleted", "cancelled", now, reason=job.reason, **run)
+    return give_up(state, job, None, now, reason=job.reason, **run)
 
 
 def _decide_failure(state: State, job: Job, outcome: Outcome, run: Run, now: int) -> Fact:

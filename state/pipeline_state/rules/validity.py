@@ -1,5 +1,6 @@
 """What makes an enqueue an `InvalidRequest`, whatever the policies say."""
 
+import math
 import re
 from operator import attrgetter
 
@@ -94,4 +95,7 @@ def _nested_problem(enqueue: Enqueue) -> str | None:
             "a blob needs a name of letters, digits, - and _, and a SHA-256 in hex, "
             f"but received {quoted(blob.name)} and {quoted(blob.sha256)}"
         )
+    for name, label in (enqueue.custom or {}).items():
+        if isinstance(label, float) and not math.isfinite(label):
+            return f"custom value {quoted(name)} must be a finite number, but received {label}"
     return None if enqueue.backoff is None else backoff_problem(enqueue.backoff)

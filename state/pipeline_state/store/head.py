@@ -17,6 +17,7 @@ class Head:
     def __init__(self, scan_from: Callable[[bytes], Iterator[bytes]]) -> None:
         self._scan_from = scan_from
         self._positions: list[bytes] = []
+        self._skipped: set[bytes] = set()
         self._horizon: bytes | None = b""  # None when the whole index is in memory
 
     def first(self) -> bytes | None:
@@ -30,7 +31,12 @@ class Head:
 
         The entry stays in the index, and a refill may show it once more: callers check what they take.
         """
-        del self._positions[0]
+        self._skipped.add(self._positions.pop(0))
+
+    def lowest(self) -> bytes | None:
+        """The first entry, hidden or not. A scan from here spares itself the deleted keys before it."""
+        first = self.first()
+        return min(self._skipped if first is None else (first, *self._skipped), default=None)
 
     def add(self, position: bytes) -> None:
         if self._horizon is not None and position >= self._horizon:
@@ -44,6 +50,7 @@ class Head:
             del positions[REFILL:]
 
     def discard(self, position: bytes) -> None:
+        self._skipped.discard(position)
         positions = self._positions
         index = bisect_left(positions, position)
         if index < len(positions) and positions[index] == position:

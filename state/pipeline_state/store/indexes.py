@@ -61,6 +61,11 @@ def id_in_lane(position: bytes) -> str:
     return position[_RANK.size :].decode()
 
 
+def after_priority(position: bytes) -> bytes:
+    """Sorts after every position in a lane that has this one's priority, and before the next priority."""
+    return position[:2] + b"\xff"
+
+
 def number_and_rest(position: bytes) -> tuple[int, bytes]:
     """Splits a position that starts with a time, a turn or an arrival."""
     return int.from_bytes(position[:8]), position[8:]

@@ -48,6 +48,10 @@ def claim(queue: str, sort: str, job_type: str, key: str) -> bytes:
     return CLAIMS + _scope(queue) + _scope(sort) + _scope(job_type) + key.encode()
 
 
+def claims(queue: str) -> bytes:
+    return CLAIMS + _scope(queue)
+
+
 def line(queue: str, key: str) -> bytes:
     return b"l" + _scope(queue) + key.encode()
 
@@ -68,7 +72,7 @@ def lane(queue: str, bucket: str, suspect: bool) -> bytes:
 
 @lru_cache(maxsize=4096)
 def others_in_state(queue: str, state: str) -> bytes:
-    """The jobs that are in no lane, by age. Only listings read it."""
+    """The jobs that are in no lane, by age. Only operators read it."""
     return b"S" + _scope(queue) + sized(state)
 
 

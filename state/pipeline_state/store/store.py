@@ -45,6 +45,10 @@ class Store:
         for key, value in self._disk.scan(prefix, end_of(prefix)):
             yield key, decoder.decode(value)
 
+    def committed_keys(self, prefix: bytes, start: bytes = b"") -> Iterator[bytes]:
+        """The keys under a prefix, from the key `start` on, as of the last flush."""
+        return (key for key, _ in self._disk.scan(max(prefix, start), end_of(prefix)))
+
     def reindex(self, before: list[Entry], after: list[Entry]) -> None:
         heads = self._heads
         for entry in before:
@@ -54,11 +58,11 @@ class Store:
                 if group in heads:
                     heads[group].discard(position)
         for entry in after:
+            group, position = entry
             if entry not in before:
-                group, position = entry
                 self._entries[group][position] = True
-                if group in heads:
-                    heads[group].add(position)
+            if group in heads:  # even if it was there: a record that has changed deserves another look
+                heads[group].add(position)
 
     def show(self, entries: list[Entry]) -> None:
         """Puts entries that a head skipped back in it."""

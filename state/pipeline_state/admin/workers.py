@@ -1,0 +1,80 @@
+"""Lists workers, with the jobs that they are running."""
+
+from collections import defaultdict
+from itertools import islice
+
+from msgspec.structs import replace
+
+from pipeline_state.admin.answers import RunningJob, WorkerPage, WorkerSummary
+from pipeline_state.admin.requests import ListWorkers
+from pipeline_state.admin.visit import Allowance, Visit, read_cursor, write_cursor
+from pipeline_state.delivery.crew import Worker
+from pipeline_state.priorities import BUCKETS
+from pipeline_state.store import keys
+from pipeline_state.store.indexes import number_and_rest
+
+MAX_COUNTED = 10_000  # running jobs in a queue
+MAX_LISTED = 100  # for each worker
+
+
+def list_workers(visit: Visit, request: ListWorkers) -> WorkerPage:
+    start = read_cursor(request.cursor, ("", ""), tuple[str, str])
+    summaries: list[WorkerSummary] = []
+    for queue in visit.queue_names(request.queue, start[0]):
+        running = _running_ids(visit, queue)
+        for name, worker in sorted(visit.state.crews.of(queue).workers.items()):
+            if (queue, name) < start or not (worker.tokens or (worker.deadline or 0) > visit.now):
+                continue
+            if visit.allowance.is_spent:
+                return WorkerPage(workers=summaries, cursor=write_cursor((queue, name)))
+            summaries.append(_summary(visit, queue, worker, running[name]))
+    return WorkerPage(workers=summaries, cursor=None)
+
+
+def _running_ids(visit: Visit, queue: str) -> defaultdict[str, list[str]]:
+    """By worker. The index is short, whereas a worker may hold thousands of jobs that have not started."""
+    out, running = visit.state.crews.of(queue).out, defaultdict(list)
+    if visit.state.queues[queue].counts["running"]:
+        for position in islice(visit.state.store.scan(keys.others_in_state(queue, "running")), MAX_COUNTED):
+            job_id = number_and_rest(position)[1].decode()
+            running[out[job_id][0].id].append(job_id)
+    return running
+
+
+def _summary(visit: Visit, queue: str, worker: Worker, running_ids: list[str]) -> WorkerSummary:
+    report = worker.report
+    summary = WorkerSummary(
+        id=worker.id,
+        queue=queue,
+        live=worker.is_live(visit.now),
+        reported_at=None if report is None else worker.reported_at,
+        lease_ms=worker.lease_ms,
+        lease_ends_at=worker.deadline,
+        buckets=[bucket for bucket in BUCKETS if report is not None and report.partitions.get(bucket)],
+        free_slots=worker.free_slots,
+        held=len(worker.tokens) - len(worker.lingering),
+        stuck=len(worker.lingering),
+        running_count=len(running_ids),
+        running=[],
+    )
+    visit.allowance.charge_answer(summary)
+    return replace(summary, running=_running_jobs(visit, queue, running_ids[:MAX_LISTED]))
+
+
+def _running_jobs(visit: Visit, queue: str, ids: list[str]) -> list[RunningJob]:
+    # An allowance of its own, so that a worker's list does not depend on its place in the page.
+    own, jobs = Allowance(), []
+    for job_id in ids:
+        job = visit.state.known_job(queue, job_id)
+        done, total = visit.state.crews.of(queue).progress.get(job_id, (None, None))
+        jobs.append(
+            RunningJob(
+                id=job.id, type=job.type, started_at=job.started_at, progress_done=done, progress_total=total
+            )
+        )
+        for allowance in (own, visit.allowance):
+            allowance.charge_read(job)
+            allowance.charge_answer(jobs[-1])
+        if own.is_spent:
+            break
+    return jobs
