@@ -76,7 +76,8 @@ class _Bulk:
         self._sender, self._atomic = sender, atomic
         self._link = sender.connection.link
         self._admit = Admission(self._link).admit
-        self._handles: HandleList[Any] = HandleList(sender.connection, new_send_id())
+        self._send_id, self._seen_ids = new_send_id(), set[str]()
+        self._handles: HandleList[Any] = HandleList(sender.connection, self._send_id)
         self._open: dict[str, _Chunk] = {}
         self._flush_at = time.monotonic() + _CHUNK_SECONDS
         self._in_flight: deque[tuple[_Chunk, Future[None], float]] = deque()
@@ -90,8 +91,11 @@ class _Bulk:
         if self._failure is not None:  # each further chunk would only wait out a timeout of its own
             self._unsent.append(job)
             return
+        job_id = job.id
+        send_id = new_send_id() if job_id in self._seen_ids else self._send_id  # a repeat is a duplicate
+        self._seen_ids.add(job_id)
         try:
-            record = self._admit(job.record, self._handles.next_send_id)
+            record = self._admit(job.record, send_id)
         except Rejected as error:
             self._rejected.append((job, error))
             return
@@ -109,7 +113,7 @@ class _Bulk:
             chunk = None
         if chunk is None:
             chunk = self._open[queue] = _Chunk(queue)
-        chunk.jobs.append((self._handles.add(queue, job.id, job.kind), job))
+        chunk.jobs.append((self._handles.add(queue, job_id, send_id, job.kind), job))
         chunk.records.append(record)
         chunk.size_bytes += size_bytes
         if not self._atomic and (len(chunk.records) >= _CHUNK_JOBS or time.monotonic() > self._flush_at):

@@ -11,18 +11,17 @@ R = TypeVar("R")
 
 
 class HandleList(Sequence[Handle[R]]):
-    def __init__(self, connection: Connection, first_send_id: int) -> None:
+    def __init__(self, connection: Connection, send_id: int) -> None:
         self._connection = connection
-        self._first_send_id = first_send_id
+        self._send_id = send_id
+        self._resends: dict[int, int] = {}  # by position: the send ids that are not the bulk's
         self._queues: list[str] = []
         self._ids: list[str] = []
         self._kinds: list[Kind[..., Any] | None] = []
 
-    @property
-    def next_send_id(self) -> int:
-        return self._first_send_id + len(self._ids)
-
-    def add(self, queue: str, job_id: str, kind: Kind[..., Any] | None) -> int:
+    def add(self, queue: str, job_id: str, send_id: int, kind: Kind[..., Any] | None) -> int:
+        if send_id != self._send_id:
+            self._resends[len(self._ids)] = send_id
         self._queues.append(queue)
         self._ids.append(job_id)
         self._kinds.append(kind)
@@ -44,7 +43,7 @@ class HandleList(Sequence[Handle[R]]):
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         position = range(len(self))[index]
-        send_id = self._first_send_id + position
+        send_id = self._resends.get(position, self._send_id)
         return Handle(self._connection, self._queues[index], self._ids[index], send_id, self._kinds[index])
 
     def __repr__(self) -> str:
