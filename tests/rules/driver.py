@@ -218,12 +218,13 @@ class Worker:
     def offered(self, id):
         return next(one for one in reversed(self.held.values()) if one.job_id == id)
 
-    def start(self, id, **progress):
-        self.report(running=[Running(self.offered(id).token, self.shard.now, **progress)])
+    def start(self, id, token=None, **progress):
+        running = Running(token or self.offered(id).token, self.shard.now, **progress)
+        self.report(running=[running], free_slots=0, prefetch=0)
 
-    def end(self, id, outcome="completed", **fields):
+    def end(self, id, outcome="completed", token=None, **fields):
         """Reports an outcome and asks for nothing, so that the test decides when the next job comes."""
-        token = self.offered(id).token
+        token = token or self.offered(id).token
         if not fields.get("still_running"):
             del self.held[token]
         if outcome not in ("handed_back", "unknown_type"):
