@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
 from pipeline.wire.codec import Codec
 from pipeline.wire.topics import Topics
 from pipeline_state.effects import Effects, Refused
-from pipeline_state.policy_book import PolicyBook
 from pipeline_state.records.commands import Origin
 from pipeline_state.records.facts import Fact
 from pipeline_state.records.messages import RejectedRecord
@@ -21,20 +18,14 @@ MAX_ORIGINAL_BYTES = 65_536
 
 class Addresser:
     def __init__(self, codec: Codec, topics: Topics, shard: int) -> None:
-        self._encode, self._topics, self._shard = codec.encode, topics, shard
+        self._encode, self._encode_many = codec.encode, codec.encode_many
+        self._topics, self._shard = topics, shard
 
-    def history(self, facts: list[Fact], policies: PolicyBook, step: int) -> list[Outgoing]:
-        private = {
-            queue
-            for queue in {fact.queue for fact in facts}
-            if queue is not None and not policies.for_queue(queue).history_payloads
-        }
-        if private:
-            facts = [redacted(fact) if fact.queue in private else fact for fact in facts]
-        topic, shard, encode = self._topics.history, self._shard, self._encode
+    def history(self, facts: list[Fact], step: int) -> list[Outgoing]:
+        topic, shard = self._topics.history, self._shard
         records: list[Outgoing] = [
-            (topic, encode(fact, topic), fact.job_id.encode() if fact.job_id else None, shard, None)
-            for fact in facts
+            (topic, value, fact.job_id.encode() if fact.job_id else None, shard, None)
+            for fact, value in zip(facts, self._encode_many(facts, topic), strict=True)
         ]
         if records:
             records[-1] = (*records[-1][:4], [(STEP_HEADER, str(step).encode())])
@@ -102,10 +93,3 @@ class Addresser:
             original=original[:MAX_ORIGINAL_BYTES],
             original_size_bytes=len(original),
         )
-
-
-def redacted(fact: Fact) -> Fact:
-    """For a queue with `history_payloads = false`. A reason may quote a result, or a handler's words."""
-    error = fact.error and replace(fact.error, message="", trace="")
-    reason = fact.reason if fact.actor is not None else None
-    return replace(fact, payload=None, result=None, error=error, reason=reason, redacted=True)

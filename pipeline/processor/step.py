@@ -70,7 +70,7 @@ class Stepper:
         if store.has_changes or self._needs_commit(effects):
             checkpoint = self._next_checkpoint(effects)
             changes = [*store.changes(), (keys.CHECKPOINT, msgpack.encode(checkpoint))]
-            records = self._addresser.history(effects.facts, self.engine.state.policies, checkpoint.step)
+            records = self._addresser.history(effects.facts, checkpoint.step)
             records += self._addresser.others(effects, self._router.originals)
             records += self._router.forwards
             position = self._log.commit(list(self._addresser.deliveries(effects)), records, changes)

@@ -1,6 +1,8 @@
 """Writes a record under our own schema, behind whatever header frames it."""
 
-from pipeline.wire.fast.writers import WRITE_ERRORS, Writer, writer_for
+from collections.abc import Sequence
+
+from pipeline.wire.fast.writers import WRITE_ERRORS, Writer, run_writer_for, writer_for
 from pipeline.wire.misfits import find_misfit
 from pipeline.wire.shapes import shape_of
 from pipeline_state.records.base import Record
@@ -24,3 +26,11 @@ def write_body(record: Record, header: bytes = b"") -> bytes:
         return b"".join(parts)
     except WRITE_ERRORS as error:
         raise ValueError(find_misfit(record) or f"{type(record).__name__} does not fit: {error}") from None
+
+
+def write_bodies(records: Sequence[Record], header: bytes) -> list[bytes]:
+    """The same as `write_body` for each, and quicker. They have one type, and there is at least one."""
+    try:
+        return run_writer_for(shape_of(type(records[0])))(records, header)
+    except WRITE_ERRORS:
+        return [write_body(record, header) for record in records]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from pipeline.wire.avro_body import write_body
+from pipeline.wire.avro_body import write_bodies, write_body
 from pipeline.wire.errors import UnknownSchema, Unreadable
 from pipeline.wire.fast.readers import READ_ERRORS, Reader, reader_for
 from pipeline.wire.json_form import from_json
@@ -38,12 +38,11 @@ class Codec:
 
     def encode(self, record: Record, topic: str) -> bytes:
         """Raises `ValueError`, naming the field, if a value does not fit."""
-        header = self._headers.get(type(record))
-        if header is None:
-            if type(record) not in RECORD_TYPES:
-                raise TypeError(f"{type(record).__name__} is not among RECORD_TYPES, so no topic takes it.")
-            header = self._headers[type(record)] = _MARKER + fingerprint(type(record))
-        return write_body(record, header)
+        return write_body(record, self._header(type(record)))
+
+    def encode_many(self, records: Sequence[Record], topic: str) -> list[bytes]:
+        """A value for each of the records, which have one type."""
+        return write_bodies(records, self._header(type(records[0]))) if records else []
 
     def decode(
         self,
@@ -68,6 +67,13 @@ class Codec:
             except READ_ERRORS:
                 pass  # The plain path reads what is valid after all, and explains the rest.
         return self._read_plainly(value, expected)
+
+    def _header(self, record_type: type[Record]) -> bytes:
+        if record_type not in self._headers:
+            if record_type not in RECORD_TYPES:
+                raise TypeError(f"{record_type.__name__} is not among RECORD_TYPES, so no topic takes it.")
+            self._headers[record_type] = _MARKER + fingerprint(record_type)
+        return self._headers[record_type]
 
     def _learn_reader(
         self, header: bytes, expected: tuple[type[T], ...]

@@ -5,13 +5,17 @@ libraries (an array in several blocks, or with its size), so a failure here is n
 A slice past the end of the data does not raise, but leaves the position past the end: check it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from struct import Struct
 from struct import error as PackingError  # noqa: N812
 from typing import Any
 
+from msgspec.structs import replace
+
 from pipeline.wire.fast.instants import read_instant
+from pipeline.wire.fast.runs import comes_in_runs, stretches
 from pipeline.wire.fast.source import FunctionSource
 from pipeline.wire.limits import MAX_ITEMS
 from pipeline.wire.shapes import (
@@ -47,9 +51,7 @@ def reader_for(shape: RecordShape) -> Reader:
     source = FunctionSource(f"read_{shape.record_type.__name__}", "data, position", _CONSTANTS)
     for count, (name, field) in enumerate(shape.fields.items(), start=1):
         if isinstance(field, Nullable):
-            source.add(f"if not data[position]: field_{name} = None; position += 1")
-            with source.block("else:"):
-                source.add("if data[position] != 2: raise ValueError", "position += 1")
+            with _unless_null(source, name):
                 _read(source, field.inner, f"field_{name}")
                 _return_if_rest_is_unset(source, shape, count)
         else:
@@ -59,6 +61,51 @@ def reader_for(shape: RecordShape) -> Reader:
     source.add(f"return {_construction(source, shape, len(shape.fields))}, position")
     reader: Reader = source.compile()
     return reader
+
+
+@cache
+def _run_reader_for(shape: RecordShape) -> Callable[[bytes, int, int], tuple[list[Any], int]]:
+    """Its function reads `count` records that follow one another. See `runs`."""
+    source = FunctionSource(f"read_{shape.record_type.__name__}_run", "data, position, count", _CONSTANTS)
+    numbered = list(enumerate(stretches(shape)))
+    source.add("records = []")
+    with source.block("for _ in range(count):"):
+        source.add("is_alike = bool(records)")
+        for number, (is_shared, fields) in numbered:
+            if not is_shared:
+                _read_fields(source, fields)
+                continue
+            with source.block(f"if records and data.startswith(stretch_{number}, position):"):
+                source.add(f"position += size_{number}")
+            with source.block("else:"):
+                source.add("is_alike, first = False, position")
+                _read_fields(source, fields)
+                source.add(f"stretch_{number}, size_{number} = data[first:position], position - first")
+        own = [f"{name}=field_{name}" for _, (shared, fields) in numbered if not shared for name in fields]
+        source.add(f"if is_alike: record = {source.constant(replace)}(record, {', '.join(own)})")
+        source.add(
+            f"else: record = {_construction(source, shape, len(shape.fields))}", "records.append(record)"
+        )
+    source.add("return records, position")
+    reader: Callable[[bytes, int, int], tuple[list[Any], int]] = source.compile()
+    return reader
+
+
+def _read_fields(source: FunctionSource, fields: dict[str, Shape]) -> None:
+    for name, field in fields.items():
+        if isinstance(field, Nullable):
+            with _unless_null(source, name):
+                _read(source, field.inner, f"field_{name}")
+        else:
+            _read(source, field, f"field_{name}")
+
+
+@contextmanager
+def _unless_null(source: FunctionSource, name: str) -> Iterator[None]:
+    source.add(f"if not data[position]: field_{name} = None; position += 1")
+    with source.block("else:"):
+        source.add("if data[position] != 2: raise ValueError", "position += 1")
+        yield
 
 
 def _return_if_rest_is_unset(source: FunctionSource, shape: RecordShape, count: int) -> None:
@@ -123,11 +170,15 @@ def _read_collection(source: FunctionSource, shape: Array | Map, target: str) ->
     with source.block("if data[position]:"):
         source.add("size, position = read_integer(data, position)")
         source.add(f"if not 0 < size <= {MAX_ITEMS}: raise ValueError")
-        with source.block("for _ in range(size):"):
-            if isinstance(shape, Array):
+        if isinstance(shape, Array) and comes_in_runs(shape.items):
+            read_run = source.constant(_run_reader_for(shape.items))
+            source.add(f"{target}, position = {read_run}(data, position, size)")
+        elif isinstance(shape, Array):
+            with source.block("for _ in range(size):"):
                 _read(source, shape.items, item)
                 source.add(f"{target}.append({item})")
-            else:
+        else:
+            with source.block("for _ in range(size):"):
                 _read(source, Scalar("string"), key)
                 _read(source, shape.values, item)
                 source.add(f"{target}[{key}] = {item}")

@@ -1,12 +1,14 @@
 """Compiles a function that appends a record's Avro body to a list of byte strings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import groupby
+from operator import attrgetter
 from struct import Struct
 from struct import error as PackingError  # noqa: N812
 from typing import cast
 
+from pipeline.wire.fast.runs import comes_in_runs, stretches
 from pipeline.wire.fast.source import FunctionSource
 from pipeline.wire.limits import MAX_ITEMS
 from pipeline.wire.shapes import (
@@ -24,29 +26,69 @@ from pipeline.wire.varints import write_integer
 from pipeline_state.records.base import Record
 
 Writer = Callable[[Record, list[bytes]], None]
+RunWriter = Callable[[Sequence[Record], bytes], list[bytes]]
 
 # What a writer, or joining its parts, raises for a value that does not fit.
 WRITE_ERRORS = (ValueError, TypeError, AttributeError, KeyError, OverflowError, PackingError)
 
 _NULL, _NOT_NULL = b"\x00", b"\x02"
+_FEW_FIELDS = 2
 
 
 @cache
 def writer_for(shape: RecordShape) -> Writer:
     source = FunctionSource(f"write_{shape.record_type.__name__}", "record, parts", _constants())
-    for nullable, run in groupby(shape.fields.items(), key=lambda field: isinstance(field[1], Nullable)):
-        if nullable:
-            _write_nullable_fields(source, {name: cast(Nullable, field).inner for name, field in run})
-        else:
-            for name, field in run:
-                source.add(f"value = record.{name}")
-                _write(source, field, "value")
+    _write_fields(source, shape.fields)
     writer: Writer = source.compile()
     return writer
 
 
+@cache
+def run_writer_for(shape: RecordShape) -> RunWriter:
+    """Its function gives each record's body behind `header`. See `runs`."""
+    source = FunctionSource(f"write_{shape.record_type.__name__}_run", "records, header", _constants())
+    numbered = list(enumerate(stretches(shape)))
+    shared_of = attrgetter(*(name for _, (is_shared, fields) in numbered if is_shared for name in fields))
+    source.add("bodies, previous = [], None")
+    with source.block("for record in records:"):
+        with source.block(f"if (shared := {source.constant(shared_of)}(record)) != previous:"):
+            source.add("previous = shared")
+            for number, (is_shared, fields) in numbered:
+                if is_shared:
+                    source.add("parts = []")
+                    _write_fields(source, fields)
+                    source.add(f"stretch_{number} = b''.join(parts)")
+        source.add("parts = [header]")
+        for number, (is_shared, fields) in numbered:
+            if is_shared:
+                source.add(f"parts.append(stretch_{number})")
+            else:
+                _write_fields(source, fields)
+        source.add("bodies.append(b''.join(parts))")
+    source.add("return bodies")
+    writer: RunWriter = source.compile()
+    return writer
+
+
+def _write_fields(source: FunctionSource, fields: dict[str, Shape]) -> None:
+    for nullable, group in groupby(fields.items(), key=lambda field: isinstance(field[1], Nullable)):
+        if nullable:
+            _write_nullable_fields(source, {name: cast(Nullable, field).inner for name, field in group})
+        else:
+            for name, field in group:
+                source.add(f"value = record.{name}")
+                _write(source, field, "value")
+
+
 def _write_nullable_fields(source: FunctionSource, fields: dict[str, Shape]) -> None:
     """Most of these neighbours are null, so nulls are counted, and go out with the next set field."""
+    if len(fields) <= _FEW_FIELDS:
+        for name, field in fields.items():
+            source.add(f"if (value := record.{name}) is None: parts.append({_NULL!r})")
+            with source.block("else:"):
+                source.add(f"parts.append({_NOT_NULL!r})")
+                _write(source, field, "value")
+        return
     nulls = [_NULL * count for count in range(len(fields) + 1)]
     nulls_then_set = source.constant([run + _NOT_NULL for run in nulls])
     source.add("written = 0")
@@ -135,7 +177,9 @@ def _write_collection(source: FunctionSource, shape: Array | Map, value: str) ->
     with source.block(f"if {value}:"):
         source.add(f"size = len({value})", f"if size > {MAX_ITEMS}: raise ValueError")
         source.add("parts.append(SMALL[size] if size < 8192 else write_integer(size))")
-        if isinstance(shape, Array):
+        if isinstance(shape, Array) and comes_in_runs(shape.items):
+            source.add(f"parts += {source.constant(run_writer_for(shape.items))}({value}, b'')")
+        elif isinstance(shape, Array):
             with source.block(f"for {item} in {value}:"):
                 _write(source, shape.items, item)
         else:
