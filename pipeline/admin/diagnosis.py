@@ -141,7 +141,7 @@ class Diagnosis:
         newest = self._admin.rejected(limit=1)
         if not newest or newest[0].at.timestamp() < time.time() - _RECENT_SECONDS:
             return [Finding("rejections", "ok", "None in the last hour.")]
-        message = f"A record was rejected in the last hour, as {newest[0].reason}: {newest[0].message}"
+        message = f"A record was rejected in the last hour, as {newest[0].reason}."
         return [Finding("rejections", "warning", message, "`pipeline rejected` lists them.")]
 
 

@@ -46,6 +46,7 @@ def build_parser(chosen: str | None = None) -> App:
     parser = App(
         name="pipeline",
         help="A job queue whose only server is Kafka.",
+        help_format="plaintext",
         version=lambda: version("kafka-job-pipeline"),
         default_parameter=Parameter(negative=()),
     )

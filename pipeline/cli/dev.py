@@ -42,8 +42,7 @@ def dev(
 ) -> None:
     """Run all that development needs: Kafka, a processor, and a worker that reloads when code changes.
 
-    It applies pipeline.toml whenever that changes. If your settings name a Kafka that is already there,
-    it uses that one.
+    It applies pipeline.toml at each change. If your settings name a running Kafka, it uses that one.
 
     Args:
         app: The app, as module:attribute. Without one, no worker runs.

@@ -62,12 +62,15 @@ def _read(path: Path, queue: str | None) -> dict[int, Enqueue]:
             if len(line) > _LONGEST_LINE_BYTES or b"\0" in line:
                 yield number, "This is not a line of UTF-8 text that a job could fit. Save it as JSON lines."
                 return
-            if not line.strip(_BLANKS):
+            if not (text := line.strip(_BLANKS)):
                 continue
+            if text.startswith(b"[") and not records:
+                yield number, "This starts a JSON array. `jq -c '.[]'` makes lines of one."
+                return
             try:
                 record = from_json(line, (Enqueue,))
             except Unreadable as error:
-                yield number, str(error).partition(" Send one JSON object")[0]
+                yield number, str(error).partition(" Send one")[0] if text[:1] == b"{" else "Expected {."
                 continue
             job_id = str(uuid7()) if record.id is None else record.id
             records[number] = replace(

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
 
 from pipeline.admin import JobDetails
@@ -21,6 +21,7 @@ from pipeline.cli.output import (
     state_cell,
     table,
 )
+from pipeline.cli.tables import Table
 from pipeline.client.job_info import ErrorInfo, JobInfo
 from pipeline.kinds.values import Payload
 from pipeline_state.priorities import NAMED_PRIORITIES
@@ -42,11 +43,12 @@ def job_table(jobs: Sequence[JobInfo]) -> Table:
         )
         for job in jobs
     ]
-    return table(("ID", "QUEUE", "TYPE", "STATE", "ATTEMPTS", "ENQUEUED", "NOTE"), rows, wrap=["NOTE"])
+    headings = ("ID", "QUEUE", "TYPE", "STATE", "ATTEMPTS", "ENQUEUED", "NOTE")
+    return table(headings, rows, wrap=["NOTE"], spare=["ENQUEUED", "ATTEMPTS"])
 
 
 def job_page(job: JobDetails) -> RenderableType:
-    grid = Table.grid(padding=(0, 2))
+    grid = Grid.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
     for label, value in _fields(job):
@@ -76,7 +78,7 @@ def _fields(job: JobDetails) -> Iterator[tuple[str, Cell]]:
     yield "Job", job.id
     yield "Type", job.type
     yield "Queue", job.queue
-    yield "State", state_cell(job.state) + "".join(f" ({aside})" for aside in asides if aside)
+    yield "State", Text.assemble(state_cell(job.state), *(f" ({aside})" for aside in asides if aside))
     for place, wait in enumerate(job.waits):
         yield "" if place else "Waits", cell(wait.message, "yellow")
     yield "Reason", job.reason

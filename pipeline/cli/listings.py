@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from rich.table import Table
 from rich.text import Text
 
 from pipeline.admin import ErrorGroup, RejectionInfo, WorkerInfo
@@ -11,6 +10,7 @@ from pipeline.cli.flags import ENVIRONMENT, Count, Json, Target
 from pipeline.cli.job_text import progress_text
 from pipeline.cli.output import cell, relative, remark, say, shortened, show, table
 from pipeline.cli.reporting import administering, report_page
+from pipeline.cli.tables import Table
 
 NO_WORKERS = "No worker is running. Start one with `pipeline worker APP`."
 
@@ -80,7 +80,7 @@ def running_table(found: Sequence[WorkerInfo], most: int | None = None) -> Table
         (job.id, job.type, relative(job.started_at), progress_text(job.progress), worker.id)
         for job, worker in jobs[:most]
     ]
-    return table(("JOB", "TYPE", "STARTED", "PROGRESS", "WORKER"), rows, wrap=["WORKER"])
+    return table(("JOB", "TYPE", "STARTED", "PROGRESS", "WORKER"), rows, spare=["WORKER", "PROGRESS"])
 
 
 def _condition(worker: WorkerInfo) -> Text:
@@ -118,4 +118,4 @@ def _rejection_table(rejections: Sequence[RejectionInfo]) -> Table:
         )
         for rejection in rejections
     ]
-    return table(("WHEN", "REASON", "QUEUE", "TYPE", "JOB", "MESSAGE"), rows, wrap=["MESSAGE"])
+    return table(("WHEN", "REASON", "QUEUE", "TYPE", "JOB", "MESSAGE"), rows, wrap=["MESSAGE"], spare=["JOB"])

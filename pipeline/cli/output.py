@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 from rich.console import Console, RenderableType
-from rich.table import Table
 from rich.text import Text
 
+from pipeline.cli.tables import Table
 from pipeline.kinds.durations import describe
 from pipeline.logs import plain
 
@@ -44,7 +44,7 @@ def console(*, stderr: bool = False) -> Console:
 def show(*renderables: RenderableType) -> None:
     terminal = console()
     with terminal.capture() as captured:
-        terminal.print(*renderables)
+        terminal.print(*renderables, crop=False)
     print(re.sub(r"(?m) +$", "", captured.get()), end="")
 
 
@@ -75,17 +75,21 @@ def print_json(value: object) -> None:
     print(as_json(value))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, wrap: Sequence[str] = ()) -> Table:
-    """Numbers align right. On a narrow terminal the columns in `wrap` give way first."""
+def table(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[Cell]],
+    *,
+    wrap: Sequence[str] = (),
+    spare: Sequence[str] = (),
+    right: Sequence[str] = (),
+) -> Table:
+    """Numbers align right. On a narrow terminal the last column may `wrap`, and `spare` ones may go."""
     rows = list(rows)
-    made = Table(box=None, pad_edge=False, header_style="bold")
-    for column, heading in enumerate(headings):
-        is_numeric = any(isinstance(row[column], int) for row in rows)
-        justify = "right" if is_numeric else "left"
-        made.add_column(heading, justify=justify, no_wrap=heading not in wrap, overflow="fold")  # type: ignore[arg-type]
-    for row in rows:
-        made.add_row(*map(cell, row))
-    return made
+    numeric = {
+        name for row in rows for name, each in zip(headings, row, strict=True) if isinstance(each, int)
+    }
+    cells = [[cell(value) for value in row] for row in rows]
+    return Table(headings, cells, numeric.union(right), headings[-1] in wrap, spare)
 
 
 def cell(value: Cell, style: str = "") -> Text:

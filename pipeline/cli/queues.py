@@ -5,13 +5,13 @@ from datetime import timedelta
 from typing import get_args
 
 from cyclopts import App
-from rich.table import Table
 from rich.text import Text
 
 from pipeline.admin import QueueInfo
 from pipeline.cli.flags import ENVIRONMENT, DryRun, Json, Target
 from pipeline.cli.output import STATE_STYLES, Cell, cell, counted, print_json, remark, roughly, say, table
 from pipeline.cli.reporting import YOU, Author, administering, report_changes, report_page
+from pipeline.cli.tables import Table
 from pipeline_state.records.jobs import JobState
 
 STATES: tuple[JobState, ...] = get_args(JobState)
@@ -34,8 +34,8 @@ def pause(name: str, /, *, json: Json = False, author: Author = YOU, target: Tar
     """Start no more of a queue's jobs. It still takes new ones, and those that workers have go on."""
     with administering(target, author) as admin:
         queue = admin.pause_queue(name, reason=author.reason)
-    going_on = queue.running + queue.offered
-    _report(queue, json, f"is paused, with {counted(going_on, 'job')} still in workers' hands")
+    held = queue.running + queue.offered
+    _report(queue, json, f"is paused. Workers still have {counted(held, 'job')}" if held else "is paused")
 
 
 @queues.command(sort_key=1)
@@ -104,10 +104,10 @@ def queue_table(
         headings.append("DONE/S")
         for queue, row in zip(found, rows, strict=True):
             row.append(f"{rates[queue.name]:,.1f}" if queue.name in rates else None)
-    made = table(headings, rows, wrap=["QUEUE"])
-    for column in made.columns[1:]:
-        column.justify = "right"
-    return made
+    unused = [state.upper() for state in reversed(states) if not any(getattr(each, state) for each in found)]
+    rare = [heading for heading in unused if heading not in ("READY", "RUNNING", "DEAD")]
+    spare = dict.fromkeys(heading for heading in (*rare, "CANCELLED", "COMPLETED") if heading in headings)
+    return table(headings, rows, right=headings[1:], spare=list(spare))
 
 
 def _row(queue: QueueInfo, states: Sequence[JobState]) -> list[Cell]:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 Progress = Callable[[Changes], object]
 
 _MOST_SKIPPED_SHOWN = 10
+_CONNECT_TIMEOUT = "5s"  # someone who is looking into an outage should hear of it soon
 
 
 @Parameter(name="*", group=Group("History", sort_key=7))
@@ -36,6 +37,8 @@ YOU = Author()
 @contextmanager
 def administering(target: Target, author: Author = YOU) -> Iterator[Admin]:
     with target.app() as app, usage():
+        if "enqueue_timeout" not in app.settings.model_fields_set:
+            app._configure(enqueue_timeout=_CONNECT_TIMEOUT)
         yield app.admin.using(actor=author.actor)
 
 

@@ -50,7 +50,7 @@ class Watch:
         self._samples: deque[tuple[float, dict[str, int]]] = deque(maxlen=_RATE_SAMPLES)
 
     def look(self) -> RenderableType:
-        heading = cell(self._title, "bold") + Text(f"  {local_time(datetime.now(UTC))}\n", "dim")
+        heading = Text.assemble(cell(self._title, "bold"), (f"  {local_time(datetime.now(UTC))}\n", "dim"))
         try:
             queues, workers = self._admin.queues(), self._admin.workers()
         except (Unavailable, SetupError) as error:
