@@ -1,0 +1,95 @@
+"""What a run leaves behind. Times are UTC milliseconds, on one clock."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from faults.workload import Ending, Order
+from pipeline_state.records.facts import Fact
+
+FOR_EVER = 2**62
+
+
+class Violation(NamedTuple):
+    promise: int
+    check: str
+    detail: str
+
+
+Violations = Iterator[Violation]
+
+
+class Span(NamedTuple):
+    began: int
+    ended: int
+
+    def overlaps(self, began: int, ended: int) -> bool:
+        return self.began <= ended and began <= self.ended
+
+
+@dataclass(slots=True)
+class Sent:
+    """What a client was told."""
+
+    order: Order
+    sent_at: int  # before the first try
+    acknowledged_at: int | None = None
+
+
+@dataclass(slots=True)
+class HandlerRun:
+    """What a handler logged."""
+
+    job_id: str
+    token: int
+    worker: str
+    attempts: int
+    snoozes: int
+    is_rollback: bool
+    began: int
+    ended: int  # if its process died, the last time that it was seen running
+    ending: Ending | None = None  # unset if its process died
+    was_asked_to_stop: bool = False
+
+    @property
+    def stage(self) -> tuple[bool, int, int]:
+        """Runs at one stage are tries at the same thing, and only one of them may count."""
+        return self.is_rollback, self.attempts, self.snoozes
+
+
+@dataclass(slots=True)
+class Shift:
+    """One worker process, from its start to its end."""
+
+    queues: tuple[str, ...]
+    slots: int
+    lease_ms: int
+    began: int
+    ended: int = FOR_EVER
+    freezes: list[Span] = field(default_factory=list)
+    reports: dict[str, list[int]] = field(default_factory=dict)  # by queue: when the broker appended each
+
+
+class Dispatch(NamedTuple):
+    """One step's offers, and what its shard had out with workers afterwards."""
+
+    facts_before: int
+    at: int
+    offered: list[str]
+    out: set[str]
+    held_keys: set[str]
+
+
+@dataclass
+class Evidence:
+    sent: dict[str, Sent] = field(default_factory=dict)
+    runs: list[HandlerRun] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)  # each shard's in order
+    shifts: dict[str, Shift] = field(default_factory=dict)  # by worker id
+    dead_letters: list[str] = field(default_factory=list)  # job ids
+    bad_records: int = 0  # those that the broker acknowledged
+    disk_differences: list[str] = field(default_factory=list)
+    crashes: list[str] = field(default_factory=list)  # errors that no fault accounts for
+    # Only the simulation can know these two.
+    dispatches: list[Dispatch] = field(default_factory=list)
+    calm_from: int = FOR_EVER  # from then on no fault is felt

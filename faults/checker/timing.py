@@ -1,0 +1,20 @@
+"""Promise 6: a waiting job never starts early."""
+
+from faults.checker.evidence import Evidence, Violation, Violations
+from faults.checker.stories import Stories
+
+
+def check_timing(evidence: Evidence, stories: Stories) -> Violations:
+    """The waits come from what the client and the handler asked for, and not from what history says."""
+    for job_id, sent in evidence.sent.items():
+        if (story := stories.get(job_id)) is None:
+            continue
+        due_at, due_by_stage = sent.sent_at + (sent.order.delay_ms or 0), {}
+        for stage, fact in story.stages():
+            due_by_stage[stage] = due_at
+            if fact.fact in ("failed", "snoozed"):
+                due_at = fact.at + sent.order.script.wait_ms
+        for run in story.runs:
+            early_ms = due_by_stage.get(run.stage, due_at) - run.began
+            if early_ms > 0 and not run.is_rollback:
+                yield Violation(6, "early start", f"{job_id} started {early_ms} ms early, token {run.token}")

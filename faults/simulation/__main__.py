@@ -1,0 +1,41 @@
+"""`python -m faults.simulation --seeds 10000`, or `--seed N` to watch one."""
+
+import sys
+import time
+from collections import Counter
+
+import cyclopts
+
+from faults.checker import report
+from faults.checker.evidence import Violation
+from faults.simulation.scenario import Scenario
+
+
+def simulate(*, seeds: int = 300, first: int = 0, seed: int | None = None) -> None:
+    """Run the production rules, step and worker protocol under seeded faults, and check the promises.
+
+    Args:
+        seeds: How many seeds to run.
+        first: The seed to start from.
+        seed: Run only this seed, and print all that happens in it.
+    """
+    numbers = range(first, first + seeds) if seed is None else [seed]
+    began, jobs = time.process_time(), 0
+    faults: Counter[str] = Counter()
+    violations: list[Violation] = []
+    for number in numbers:
+        scenario = Scenario(number, None if seed is None else print)
+        if found := scenario.run():
+            print(f"--seed {number}: {', '.join(sorted({each.check for each in found}))}", flush=True)
+        violations += (each._replace(detail=f"seed {number}: {each.detail}") for each in found)
+        jobs += len(scenario.world.evidence.sent)
+        faults += scenario.world.faults
+    seconds = time.process_time() - began
+    print(f"{len(numbers):,} seeds, {jobs:,} jobs and {faults.total():,} faults, in {seconds:.0f} s of CPU")
+    print(", ".join(f"{fault} {count:,}" for fault, count in sorted(faults.items())))
+    print(report(violations))
+    sys.exit(bool(violations))
+
+
+if __name__ == "__main__":
+    cyclopts.run(simulate)

@@ -1,0 +1,62 @@
+"""A simulated worker's pool: each run takes its script's time, and logs what a real handler would."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import json
+
+from faults.checker.evidence import HandlerRun
+from faults.simulation.world import Process
+from faults.workload import Script
+from pipeline.worker.run import Run
+from pipeline_state.records.commands import Failure, Outcome
+
+_SCRIPT = json.Decoder(Script)
+
+
+class Handlers:
+    def __init__(self, process: Process, on_finished: Callable[[Run, Outcome], None]) -> None:
+        self._process, self._world, self._on_finished = process, process.world, on_finished
+        self._running: dict[Run, tuple[Script, HandlerRun]] = {}
+
+    def start(self, run: Run) -> None:
+        job, process, now = run.job, self._process, self._world.now
+        script = _SCRIPT.decode(job.payload or b"{}")
+        logged = HandlerRun(
+            job.job_id, job.token, process.name, job.attempts, job.snoozes, job.rollback, now, now
+        )
+        self._world.evidence.runs.append(logged)
+        self._world.say(f"{process.name} starts {job.job_id} under token {job.token}: {script!r:.150}")
+        self._running[run] = script, logged
+        if script.kills_worker and not job.rollback:
+            self._world.note("job kills its worker", process.name)
+            process.after(1, process.kill)
+        else:
+            process.after(script.duration_ms, partial(self._end, run))
+
+    def interrupt(self, run: Run) -> None:
+        if run in self._running and not self._running[run][0].is_stubborn:
+            self._process.after(self._world.latency_ms(), partial(self._end, run))
+
+    def die(self) -> None:
+        for run, (_, logged) in self._running.items():
+            logged.ended, logged.was_asked_to_stop = self._world.now, run.must_stop
+
+    def _end(self, run: Run) -> None:
+        if run not in self._running:
+            return
+        job, now = run.job, self._world.now
+        script, logged = self._running.pop(run)
+        ending = script.ending(job.attempts, job.snoozes, is_rollback=job.rollback)
+        logged.ended, logged.ending, logged.was_asked_to_stop = now, ending, run.must_stop
+        self._world.say(f"{self._process.name} ends token {job.token}: {ending}, stop {run.stop_reason}")
+        outcome = Outcome(
+            job.token,
+            ending,
+            run.started_at,
+            now,
+            result=str(job.token).encode() if ending == "completed" else None,
+            error=Failure("Planned", str(job.token)) if ending.startswith("failed") else None,
+            delay_ms=script.wait_ms if ending == "snoozed" else None,
+        )
+        self._on_finished(run, outcome)

@@ -1,0 +1,148 @@
+"""One seed: draw a fleet, jobs and faults; run them; heal, drain and check."""
+
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from faults.checker import check
+from faults.checker.evidence import Violation
+from faults.disks import differences
+from faults.simulation import client, transactions, worker
+from faults.simulation.cluster import QUEUES, SHARDS, Cluster
+from faults.simulation.disks import SimulatedRestorer
+from faults.simulation.fleet import Fleet
+from faults.simulation.log import TOPICS, Log
+from faults.simulation.witness import Witness
+from faults.simulation.world import START, World
+from faults.workload import Mix
+from pipeline_state.journal import STEP_BYTES
+from pipeline_state.namespace import LocalNamespace
+from pipeline_state.records.options import RetentionPolicy
+from pipeline_state.records.policies import Limits, Policies
+
+INNER_FAULTS = (*transactions.FAULTS, *worker.FAULTS, *client.FAULTS, "slow fetch", "freeze before fencing")
+
+_TROUBLE_MS = 6_000
+_PATIENCE_MS = 60_000  # with no fact and no handler at work
+_LONGEST_MS = 600_000
+_RECOVERY_MS = 3_000  # besides a lease: for a new owner, a restore and a restart
+
+
+class Scenario:
+    def __init__(self, seed: int, trace: Callable[[str], None] | None = None) -> None:
+        self.world = world = World(seed, trace)
+        random = world.random
+        retention = RetentionPolicy(random.choice((0, 1_000)), random.choice((0, 2_000, 60_000)))
+        policies = Policies(1, limits=Limits(retention=retention, max_losses=3))
+        step_bytes = random.choice((STEP_BYTES, 16_384, 4_096))
+        self._cluster = Cluster(world, Log(world), Witness(world), LocalNamespace(policies), step_bytes)
+        queues = tuple(random.sample(QUEUES, random.choice((1, 1, 2, 3))))
+        self._fleet = Fleet(self._cluster, queues)
+        self._client = client.SimulatedClient(self._cluster)
+        has_faults = random.random() < 0.9
+        mix = Mix(
+            queues=queues,
+            keys=random.choice((1, 2, 6)),
+            keyed=random.choice((0.1, 0.4, 0.8)),
+            long=random.choice((0.02, 0.1)),
+            long_ms=random.choice((1_000, 2 * self._fleet.lease_ms)),
+            killers=random.choice((0, 0, 0.02)) if has_faults else 0,
+        )
+        self._plan_jobs(mix)
+        if has_faults:
+            self._plan_faults()
+
+    def run(self) -> list[Violation]:
+        world, evidence = self.world, self.world.evidence
+        with _noting_errors(evidence.crashes):
+            world.run_until(START + _TROUBLE_MS)
+            self._drain()
+            self._compare_disks()
+        evidence.calm_from = world.troubled_until + self._fleet.lease_ms + _RECOVERY_MS
+        for simulated in self._fleet.workers:
+            simulated.kill()
+        return check(evidence)
+
+    def _plan_jobs(self, mix: Mix) -> None:
+        world, random = self.world, self.world.random
+        for burst in range(random.randint(3, 10)):
+            queue = random.choice(mix.queues)
+            orders = [
+                replace(mix.draw(random, f"job-{burst}-{number}"), queue=queue)
+                for number in range(random.choice((1, 1, 4, 12)))
+            ]
+            world.at(START + random.randrange(_TROUBLE_MS), partial(self._client.enqueue, orders))
+        world.at(START + random.randrange(_TROUBLE_MS), self._client.send_rubbish)
+
+    def _plan_faults(self) -> None:
+        """Each seed has only some sorts of fault, or the commonest would hide the others."""
+        world, random, fleet = self.world, self.world.random, self._fleet
+        world.heals_at = START + _TROUBLE_MS
+        for fault in random.sample(INNER_FAULTS, random.randint(0, 5)):
+            world.fault_rates[fault] = random.choice((0.01, 0.03, 0.2))
+
+        def strike(fault: str) -> None:
+            world.note(fault)
+            fleet.faults[fault]()
+
+        faults = random.sample(list(fleet.faults), random.randint(1, 5))
+        for fault in random.choices(faults, k=random.randint(1, 8)):
+            world.at(START + random.randrange(_TROUBLE_MS), partial(strike, fault))
+
+    def _drain(self) -> None:
+        world, facts = self.world, self.world.evidence.facts
+        while world.now < START + _LONGEST_MS:
+            if world.now >= world.troubled_until and self._is_drained():
+                return
+            if world.now > max(world.troubled_until, facts[-1].at if facts else START) + _PATIENCE_MS:
+                return
+            world.run_until(world.now + 250)
+
+    def _is_drained(self) -> bool:
+        """Whether the checker would miss nothing. What never comes is its to report."""
+        evidence = self.world.evidence
+        if self._cluster.witness.unfinished or self._client.unacknowledged:
+            return False
+        seen = {fact.related_id or fact.job_id for fact in evidence.facts}
+        names = [fact.fact for fact in evidence.facts]
+        return (
+            seen.issuperset(evidence.sent)
+            and names.count("rejected") >= evidence.bad_records
+            and names.count("dead") <= len(evidence.dead_letters)
+        )
+
+    def _compare_disks(self) -> None:
+        log = self._cluster.log
+        for number in range(SHARDS):
+            log.end_transaction(number, commit=False)
+            restorer = SimulatedRestorer(log.partitions[TOPICS.state, number], self.world.now)
+            rebuilt = restorer.restored(None)
+            for processor in self._fleet.processors:
+                if number in processor.disks:
+                    kept = restorer.restored(processor.disks[number].snapshot())
+                    self.world.evidence.disk_differences += differences(processor.name, kept, rebuilt)
+
+
+class _Errors(logging.Handler):
+    def __init__(self, crashes: list[str]) -> None:
+        super().__init__(logging.ERROR)
+        self._crashes = crashes
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._crashes.append(self.format(record))
+
+
+@contextmanager
+def _noting_errors(crashes: list[str]) -> Iterator[None]:
+    """The engine survives an exception in a rule, and only logs it."""
+    logger, handler = logging.getLogger("pipeline"), _Errors(crashes)
+    logger.addHandler(handler)
+    try:
+        yield
+    except Exception:
+        crashes.append(traceback.format_exc())
+    finally:
+        logger.removeHandler(handler)
