@@ -104,7 +104,9 @@ class Handle(Generic[R]):
 
     async def _aask(self, ask: Ask, timeout: Timeout) -> Reply:
         seconds = self._seconds(ask, timeout)
-        inquiry = self._connection.link.ask(Question(ask, self.queue, self.id, self._send_id))
+        inquiry = self._connection.link.ask(
+            Question(ask, self.queue, self.id, self._send_id), is_awaited=True
+        )
         twin = asyncio.wrap_future(inquiry)
         twin.add_done_callback(lambda done: done.cancelled() or done.exception())  # it is raised below
         try:

@@ -1,6 +1,8 @@
 """A client's link to a namespace on Kafka: one producer, and readers that start at their first use."""
 
 import threading
+import time
+from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import cached_property, partial
@@ -15,6 +17,7 @@ from pipeline.errors import SetupError
 from pipeline.kafka.clients import error_of, new_producer
 from pipeline.kafka.namespace import Namespace
 from pipeline.settings import Settings
+from pipeline.telemetry.tracing import trace_headers
 from pipeline.wire.topics import home_shard
 from pipeline_state.policy_book import PolicyBook
 from pipeline_state.records.commands import Control, Enqueue, EnqueueMany, ReplyTo, Request
@@ -83,10 +86,20 @@ class KafkaLink:
 
     def store(self, queue: str, record: Enqueue | EnqueueMany) -> Future[None]:
         stored: Future[None] = Future()
-        self._send(self._topics.enqueue, home_shard(queue, self.shards), record, queue.encode(), stored)
+        self._send(
+            self._topics.enqueue,
+            home_shard(queue, self.shards),
+            record,
+            queue.encode(),
+            stored,
+            trace_headers(),
+        )
         return stored
 
-    def ask(self, question: Question) -> Inquiry:
+    def now_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def ask(self, question: Question, *, is_awaited: bool = False) -> Inquiry:
         inquiry, request_id = Inquiry(), token_hex(12)
 
         def send(partition: int) -> None:
@@ -157,10 +170,13 @@ class KafkaLink:
         record: Enqueue | EnqueueMany | Request | Control,
         key: bytes | None,
         stored: Future[None],
+        headers: Sequence[tuple[str, bytes]] = (),
     ) -> None:
         value = self.namespace.codec.encode(record, topic)
         try:
-            self._producer.produce(topic, value, key, partition, on_delivery=partial(self._conclude, stored))
+            self._producer.produce(
+                topic, value, key, partition, on_delivery=partial(self._conclude, stored), headers=[*headers]
+            )
         except KafkaException as error:
             self._conclude(stored, error_of(error), None)
         except BufferError:

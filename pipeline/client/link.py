@@ -58,8 +58,11 @@ class Link(Protocol):
     def store(self, queue: str, record: Enqueue | EnqueueMany) -> Future[None]:
         """Never blocks once ready. The future fails with `NotStored`, or may outlast any timeout."""
 
-    def ask(self, question: Question) -> Inquiry:
-        """Never blocks."""
+    def now_ms(self) -> int:
+        """For the client's own checks, which only spare a job the trip to the processor."""
+
+    def ask(self, question: Question, *, is_awaited: bool = False) -> Inquiry:
+        """Never blocks. `is_awaited` says that the caller is on an event loop."""
 
     def control(
         self,

@@ -87,7 +87,7 @@ class Admission:
             return None
         policies = self._link.policies()
         record = _addressed(record, policies, send_id)
-        return None if _check(record, policies) else record
+        return None if self._check(record, policies) else record
 
     def admit(self, record: Enqueue, send_id: int) -> Enqueue:
         policies = self._link.policies()
@@ -96,17 +96,20 @@ class Admission:
         if blob is not None:
             record = replace(record, payload=None, blob=blob)
         addressed = _addressed(record, policies, send_id)
-        rejection = _check(addressed, policies)
+        rejection = self._check(addressed, policies)
         if rejection is not None and time.monotonic() > self._trusted_until:
             policies = self._link.policies(fresh=True)
             self._trusted_until = time.monotonic() + _TRUST_POLICIES_SECONDS
             addressed = _addressed(record, policies, send_id)
-            rejection = _check(addressed, policies)
+            rejection = self._check(addressed, policies)
         if rejection is not None:
             if blob is not None:
                 self._link.drop_blob(blob)
             raise error_for(rejection)
         return addressed
+
+    def _check(self, record: Enqueue, policies: PolicyBook) -> Rejection | None:
+        return limits.check(record, policies.for_queue(record.queue or ""), self._link.now_ms())
 
 
 def hooked(value: object) -> PreparedJob[Any]:
@@ -127,7 +130,3 @@ def _addressed(record: Enqueue, policies: PolicyBook, send_id: int) -> Enqueue:
     """The queue is fixed here, so that the handle and the job agree on it whatever policies do next."""
     parent_id = record.parent_id or running_job_id()
     return replace(record, queue=policies.queue_of(record), send_id=send_id, parent_id=parent_id)
-
-
-def _check(record: Enqueue, policies: PolicyBook) -> Rejection | None:
-    return limits.check(record, policies.for_queue(record.queue or ""), time.time_ns() // 1_000_000)

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from confluent_kafka import KafkaException
@@ -20,19 +20,15 @@ from pipeline.processor.ownership import Ownership
 from pipeline.processor.provisioner import Provisioner
 from pipeline.processor.reader import Reader
 from pipeline.processor.restoring import namespace_path
-from pipeline.processor.shard import Services, Shard
+from pipeline.processor.shard import Observer, Services, Shard
 from pipeline.processor.shared_namespace import SharedNamespace
 from pipeline.processor.trimming import trim_input
 from pipeline.settings import Settings
 from pipeline.wire.factory import publish_schemas
-from pipeline_state.effects import Effects
-from pipeline_state.engine import Engine
-from pipeline_state.journal import STEP_BYTES
 
 # A revoked shard serves until its next owner fences it, and stays open if it is handed straight back.
 _LINGER_SECONDS = 2
 _LONGEST_REOPEN_PAUSE_SECONDS = 5
-_SMALLEST_STEP_BYTES = 16_384
 _SHOW_PROGRESS_SECONDS = 5
 _LOOK_FOR_PARTITIONS_SECONDS = 2
 _TRIM_SECONDS = 300
@@ -44,7 +40,7 @@ class Processor:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.shards: dict[int, Shard] = {}
-        self.observers: list[Callable[[Engine, Effects], None]] = []  # called on a shard's thread
+        self.observers: list[Observer] = []  # called on a shard's thread
         self.services: Services | None = None
         self.is_ready = False  # it has joined the group, and all its shards serve
         self._reopenings: dict[int, tuple[float, float]] = {}  # the last pause, and when it ends
@@ -98,8 +94,7 @@ class Processor:
             last = self.shards.get(number)
             may_open = last is None or (last.has_ended and self._may_reopen(last))
             if may_open and ownership.confirm(number):
-                step_bytes = STEP_BYTES if last is None else max(last.step_bytes // 2, _SMALLEST_STEP_BYTES)
-                self.shards[number] = Shard(number, services, step_bytes)
+                self.shards[number] = Shard(number, services, last if last and last.failure else None)
         serving = {number for number, shard in self.shards.items() if shard.stepper is not None}
         self.is_ready = ownership.has_joined and ownership.owned <= serving
 

@@ -50,6 +50,8 @@ class Provisioner:
         self.news.clear()
         wanted = frozenset[str]().union(*list(self._wanted.values()))
         self._forget(self._checked.keys() - wanted)
+        for queue in self.problems.keys() - wanted:
+            del self.problems[queue]
         # Those that wait for their first topics go before any routine check.
         for queue in sorted(wanted, key=self.deliverable.__contains__):
             policy, until = self._checked.get(queue, (None, 0))

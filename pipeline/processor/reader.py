@@ -1,6 +1,7 @@
 """One consumer that fetches for all of a processor's shards, so that connections do not grow with shards."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from queue import SimpleQueue
@@ -23,6 +24,8 @@ class Reader:
     def __init__(self, settings: Settings) -> None:
         self._consumer = new_consumer(settings, {"queued.max.messages.kbytes": 16_384})
         self._feeds: dict[Partition, tuple[Feed, Inbox]] = {}
+        self.positions: dict[Partition, int] = {}  # of the consumer, up to a second ago
+        self._noted_at = 0.0
         self._paused: set[Partition] = set()
         self._gaps: dict[Partition, int] = {}
         self._orders: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -43,6 +46,10 @@ class Reader:
         for partition in filled:
             if partition is not None:
                 self._feeds[partition][1].news.set()
+        if time.monotonic() > self._noted_at + 1:
+            self._noted_at = time.monotonic()
+            positions = self._consumer.position([TopicPartition(*partition) for partition in self._feeds])
+            self.positions = {(position.topic, position.partition): position.offset for position in positions}
 
     def close(self) -> None:
         self._consumer.close()

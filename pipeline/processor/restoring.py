@@ -49,8 +49,8 @@ class Restorer:
         self._tombstones_last_ms = int(admin.configs([topic])[topic]["delete.retention.ms"])
         self.records = 0
 
-    def open(self, on_progress: Callable[[], None]) -> RocksDisk:
-        """`on_progress` may raise, to give up."""
+    def open(self, on_progress: Callable[[int], None]) -> RocksDisk:
+        """`on_progress` is told how many more records were read. It may raise, to give up."""
         disk, start = self._trusted_disk()
         try:
             self._catch_up(disk, start, on_progress)
@@ -91,7 +91,7 @@ class Restorer:
             return "it is so old that tombstones which it missed may have been compacted away"
         return None
 
-    def _catch_up(self, disk: RocksDisk, start: int, on_progress: Callable[[], None]) -> None:
+    def _catch_up(self, disk: RocksDisk, start: int, on_progress: Callable[[int], None]) -> None:
         last_key = keys.CHECKPOINT
         ends = {self._shard: self.target.next_offset}
         for batch in read_to_end(self._settings, self._topic, {self._shard: start}, ends):
@@ -99,7 +99,7 @@ class Restorer:
                 restore(disk, {message.key() or b"": message.value() for message in batch})
                 last_key = batch[-1].key() or b""
                 self.records += len(batch)
-            on_progress()
+            on_progress(len(batch))
         if last_key != keys.CHECKPOINT:
             log.critical(
                 "%s [%d] does not end in a checkpoint: a step was torn, or something else wrote to it. "

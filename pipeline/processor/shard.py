@@ -33,10 +33,13 @@ from pipeline_state.journal import STEP_BYTES
 from pipeline_state.store.disk import OutsideFailure
 from pipeline_state.store.rocks import DiskFailure
 
+_SMALLEST_STEP_BYTES = 16_384
 _LEAST_TICK_GAP_MS = 250
 _LONGEST_SLEEP_MS = 1000
 
 log = logging.getLogger("pipeline.processor")
+
+Observer = Callable[["Shard", Engine, Effects], None]
 
 
 @dataclass
@@ -50,7 +53,7 @@ class Services:
     provisioner: Provisioner
     shared: SharedNamespace
     input_partitions: dict[str, int] = field(default_factory=dict)  # of topics that anyone may have grown
-    observers: list[Callable[[Engine, Effects], None]] = field(default_factory=list)  # after each step
+    observers: list[Observer] = field(default_factory=list)  # after each step
 
 
 class _Stopped(Exception):
@@ -58,12 +61,14 @@ class _Stopped(Exception):
 
 
 class Shard:
-    def __init__(self, number: int, services: Services, step_bytes: int = STEP_BYTES) -> None:
+    def __init__(self, number: int, services: Services, failed: "Shard | None" = None) -> None:
+        """`failed` is its previous opening, whose last step may have been too large."""
         self.number = number
-        self.step_bytes = step_bytes
+        self.step_bytes: int = max(failed.step_bytes // 2, _SMALLEST_STEP_BYTES) if failed else STEP_BYTES
+        self.step_seconds = self.restore_seconds = 0.0
         self.stepper: Stepper | None = None  # set while it serves
-        self.failure: Exception | None = None
-        self.progressed_at = time.monotonic()
+        self.failure: Exception | None = failed.failure if failed else None  # until a step succeeds
+        self.progressed_at: float = failed.progressed_at if failed else time.monotonic()
         self._services = services
         self._stopping = threading.Event()
         self._ticked_at = 0
@@ -107,7 +112,7 @@ class Shard:
         clock = BrokerClock(services.messenger.broker_time(self.number))
         restorer = Restorer(namespace.settings, services.admin, self.number, clock.now())
         transactions.state_topic_id = restorer.target.topic_id
-        disk = restorer.open(self._note_progress)
+        disk = restorer.open(self._note_restoring)
         cleanup.callback(disk.close)
 
         checkpoint = read_checkpoint(disk)
@@ -117,7 +122,7 @@ class Shard:
         cleanup.callback(services.reader.drop, inbox)
         cleanup.callback(services.provisioner.want, self.number, frozenset())
         engine = Engine(disk, services.shared, max(clock.now(), checkpoint.at), self.number)
-        seconds = time.monotonic() - began
+        seconds = self.restore_seconds = time.monotonic() - began
         log.info(
             "Shard %d is open, after restoring %s records in %.1f s.",
             *(self.number, f"{restorer.records:,}", seconds),
@@ -138,19 +143,22 @@ class Shard:
         self.stepper = stepper
         while True:
             stepper.inbox.news.clear()
-            self._note_progress()
+            self._end_if_asked()
+            began = time.monotonic()
             self._follow_new_partitions(stepper.inbox)
             stepper.step_bytes, committed = self.step_bytes, stepper.checkpoint
             effects = stepper.step(
                 clock.now(), services.namespace.policies.policies, services.provisioner.deliverable
             )
+            self.failure, self.progressed_at = None, time.monotonic()
+            self.step_seconds = self.progressed_at - began
             if stepper.checkpoint is not committed:
                 self.step_bytes = min(STEP_BYTES, self.step_bytes + self.step_bytes // 8)
             clock.observe(stepper.latest_append_at)
             services.provisioner.want(self.number, engine.state.queues.keys())
             log_decisions(effects)
             for observe in services.observers:
-                observe(engine, effects)
+                observe(self, engine, effects)
             wake_at = min(stepper.next_step_at(), self._tick_if_due(engine, clock))
             stepper.inbox.news.wait(min(wake_at - clock.now(), _LONGEST_SLEEP_MS) / 1000)
 
@@ -175,10 +183,14 @@ class Shard:
                     if feed := inbox.add_partition(topic, partition):
                         self._services.reader.follow(inbox, [feed])
 
-    def _note_progress(self) -> None:
+    def _note_restoring(self, records: int) -> None:
+        self._end_if_asked()
+        if records:
+            self.progressed_at = time.monotonic()
+
+    def _end_if_asked(self) -> None:
         if self._stopping.is_set():
             raise _Stopped
-        self.progressed_at = time.monotonic()
 
     def _report(self, error: Exception) -> None:
         fields = {"event": "shard_failed", "shard": self.number}

@@ -98,7 +98,9 @@ def _start(greeting: Greeting) -> tuple[App, Executor]:
     for hook in app._catalog.on_startup:
         call_hook(hook)
     blob_store = app.settings.blob_store
-    return app, Executor(app._catalog, None if blob_store is None else BlobStore(blob_store))
+    executor = Executor(app._catalog, None if blob_store is None else BlobStore(blob_store))
+    executor.adopt_tracing()
+    return app, executor
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from pipeline.kinds.arguments import Call
 from pipeline.kinds.declaration import is_async
 from pipeline.kinds.errors import UnsupportedEncoding
 from pipeline.kinds.kind import Kind
+from pipeline.telemetry.tracing import is_tracing, traced
 from pipeline.worker import endings, futures
 from pipeline.worker.run import Run
 from pipeline_state.records.commands import Outcome
@@ -40,6 +41,11 @@ class Executor:
             blobs,
             on_error,
         )
+
+    def adopt_tracing(self) -> None:
+        """Call it after the start-up hooks, which may be what sets a tracer provider."""
+        if is_tracing():
+            self._middleware = [traced, *self._middleware]
 
     def types(self) -> dict[str, bool]:
         """The types that it can run, and whether each has a rollback handler."""

@@ -21,6 +21,7 @@ class ThreadPool:
         self._tasks: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
         for hook in catalog.on_startup:
             call_hook(hook)
+        executor.adopt_tracing()
         # Each job gets a copy, so that what one sets no other sees.
         self._context = copy_context()
 
