@@ -10,10 +10,10 @@ from pipeline_state.records.options import BackoffPolicy, BatchPolicy, Retention
 from tests.rules.driver import SECOND, Shard, job
 
 LEASE_MS = 6 * SECOND
-IDS = "abcdefghijkl"
+IDS = "abcdefghijklmnopqrstuvwxyz"
 POLICIES = {
     "server": {"receipt_retention_ms": 2 * SECOND},
-    "limits": {"max_losses": 2, "dedup_window_ms": 4 * SECOND, "max_queue_depth": 9},
+    "limits": {"max_losses": 2, "dedup_window_ms": 4 * SECOND, "max_queue_depth": 14},
 }
 OUTCOMES = [
     "completed",
@@ -40,7 +40,7 @@ OPTIONS = [
     {"retention": RetentionPolicy(3_000, 0)},
     {"retention": RetentionPolicy(0, 3_000)},
     {"idempotency_key": "i"},
-    {"batch": BatchPolicy(".items", 3)},
+    *[{"batch": BatchPolicy(".items", 3, key="b")}] * 4,
     {"batch": BatchPolicy(".items", 3, linger_ms=500)},
     *({"unique_key": "u", "unique_while": scope} for scope in ("queued", "active", "exists")),
 ]
@@ -71,6 +71,8 @@ def _actions(random, length):
         options = {}
         for more in random.sample(OPTIONS, random.randint(0, 3)):
             options |= more
+        if "batch" in options:
+            options = {name: value for name, value in options.items() if not name.startswith("unique")}
         return random.choice(IDS), options
 
     def worker():
@@ -84,7 +86,7 @@ def _actions(random, length):
         "wait": (4, lambda: (random.choice([1, 500, 2_000]),)),
         "crash": (1, lambda: (worker(),)),
         "cancel": (1, lambda: (random.choice(IDS),)),
-        "change": (4, lambda: (*random.choice(OPERATIONS), random.sample(IDS, 4))),
+        "change": (4, lambda: (*random.choice(OPERATIONS), random.sample(IDS, 6))),
         "change_queue": (1, lambda: (random.choice(QUEUE_OPERATIONS),)),
         "fail_over": (2, tuple),
     }
@@ -115,7 +117,7 @@ class Player:
         backoff = BackoffPolicy("fixed", delay_ms=1_200)
         jobs = [
             # Some payloads are large enough to be stored apart.
-            job(name, {"items": [item], "filler": "x" * 2_000 * (name < "c")}, backoff=backoff, **options)
+            job(name, {"items": [item], "filler": "x" * 2_000 * (name < "f")}, backoff=backoff, **options)
             for item, (name, options) in zip(items, enqueues, strict=True)
         ]
         replies = self.shard.step(EnqueueMany(jobs, atomic)).replies

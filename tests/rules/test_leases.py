@@ -145,3 +145,12 @@ def test_a_job_that_kills_its_workers_dies_within_five_starts_and_its_neighbours
     assert starts <= 5
     assert [letter.id for letter in shard.dead_letters] == ["poison"]
     assert {shard.state_of(name) for name in good} == {"completed"}
+
+
+def test_a_suspect_that_is_with_a_worker_holds_back_no_prefetch_after_a_failover(shard):
+    shard.enqueue("suspect")
+    lose(shard, times=2)
+    shard.worker().take()
+    shard.enqueue("a")
+    shard.fail_over()
+    assert shard.worker(slots=0, prefetch=1).take() == ["a"]

@@ -35,22 +35,20 @@ class Backlog:
             plain, suspected = self._lanes[bucket]
             while True:
                 lane, position = plain, plain.first()
-                if (
-                    suspects
-                    and (rival := suspected.first()) is not None
-                    and (position is None or rival < position)
-                ):
-                    if not to_start_now:
-                        return None
+                rival = suspected.first() if suspects else None
+                if rival is not None and (position is None or rival < position):
                     lane, position = suspected, rival
                 if position is None:
                     break
-                if (job := self._take_first(lane, position)) is not None:
+                job = self._offerable(position)
+                if job is not None and lane is suspected and not to_start_now:
+                    return None
+                lane.skip()
+                if job is not None:
                     return job
         return None
 
-    def _take_first(self, lane: Head, position: bytes) -> Job | None:
-        lane.skip()
+    def _offerable(self, position: bytes) -> Job | None:
         job_id = id_in_lane(position)
         if job_id in self._crew.out:
             return None

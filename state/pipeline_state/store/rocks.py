@@ -78,6 +78,8 @@ def _options() -> Options:
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_memtable_whole_key_filtering(True)
     options.set_compression_type(DBCompressionType.lz4())
+    # Nearly every key is deleted soon, and a scan pays for each deleted key until it is compacted away.
+    options.add_compact_on_deletion_collector_factory(0, 0, 0.5)
     options.set_max_open_files(32)
     options.set_keep_log_file_num(2)
     return options
