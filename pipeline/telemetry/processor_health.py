@@ -25,9 +25,7 @@ class ProcessorHealth:
                 faults.append(f"Shard {number} has made no progress for {seconds:.0f} s{why}")
         for (topic, partition), lag in self._watch.lags.items():
             if lag.records and (seconds := now - lag.still_since) > 2 * PATIENCE_SECONDS:
-                faults.append(
-                    f"{topic} [{partition}] has {lag.records} records that have not been read for {seconds:.0f} s."
-                )
+                faults.append(f"{topic} [{partition}] has {lag.records} records, unread for {seconds:.0f} s.")
         for queue, problem in services.provisioner.problems.copy().items():
             faults.append(f"Queue {quoted(queue)} is held back, since its topics do not work: {problem}")
         return faults

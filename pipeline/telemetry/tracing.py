@@ -1,4 +1,4 @@
-"""Carries W3C trace context from an enqueue to its handler. It costs nothing until an app uses OpenTelemetry."""
+"""Carries W3C trace context from an enqueue to its handler. It is idle until an app uses OpenTelemetry."""
 
 import sys
 from collections.abc import Iterator

@@ -20,7 +20,7 @@ log = logging.getLogger("pipeline.worker")
 
 
 class Listener:
-    """Reads by `assign()`, so no rebalance interrupts it. Offers are addressed, so it may share partitions."""
+    """Reads by `assign()`, so no rebalance interrupts it. It may share partitions with others."""
 
     def __init__(self, namespace: Namespace, desk: Desk, worker: str) -> None:
         self._namespace, self._desk, self._key = namespace, desk, worker.encode()

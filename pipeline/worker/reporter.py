@@ -97,7 +97,7 @@ class Reporter:
 def _warn_of_stall(seconds: float) -> None:
     log.warning(
         "This worker could not report for %.1f s, and past its lease its jobs run again elsewhere. Unless "
-        "the process was frozen, a handler held the GIL in one long call: run such jobs with --pool processes.",
+        "the process was frozen, a handler held the GIL in one long call: then use --pool processes.",
         seconds,
         extra={"event": "worker_stalled", "seconds": seconds},
     )

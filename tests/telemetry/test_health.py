@@ -1,0 +1,73 @@
+import socket
+import threading
+
+import pytest
+
+from pipeline import SetupError
+from pipeline.telemetry import processor_health, worker_health
+from pipeline.telemetry.monitoring import monitoring_processor, monitoring_worker
+from tests.support import free_port, wait_until
+from tests.support.running import running_processor, running_worker
+from tests.telemetry.probes import probe
+
+
+def await_answer(port, path, status, words):
+    def has_come():
+        answer = probe(port, path)
+        return answer.status_code == status and words in answer.text
+
+    wait_until(has_come, f"{path} answers {status} with {words!r}", timeout_seconds=60)
+
+
+def test_a_shard_that_hangs_fails_both_probes_until_it_moves_again(processor, monkeypatch):
+    released = threading.Event()
+    with monitoring_processor(processor, "127.0.0.1", port := free_port()):
+        await_answer(port, "/readyz", 200, "ok")
+        monkeypatch.setattr(processor_health, "PATIENCE_SECONDS", 3)
+        processor.observers.append(lambda shard, *_: shard.number == 1 and released.wait())
+        try:
+            await_answer(port, "/healthz", 503, "Shard 1 has made no progress")
+            assert probe(port, "/readyz").status_code == 503
+        finally:
+            released.set()
+        await_answer(port, "/healthz", 200, "ok")
+
+
+def test_input_that_is_never_fetched_fails_the_probe(app, processor, monkeypatch):
+    monkeypatch.setattr(processor_health, "PATIENCE_SECONDS", 2)
+    with monitoring_processor(processor, "127.0.0.1", port := free_port()):
+        processor.services.reader.drop(processor.shards[1].stepper.inbox)
+        wait_until(
+            lambda: not any(partition == 1 for _, partition in processor.services.reader.positions),
+            "it is dropped",
+        )
+        app.enqueue("work")
+        app.enqueue("work")
+        await_answer(port, "/healthz", 503, "enqueue [1] has 2 records, unread")
+
+
+def test_a_worker_with_no_processor_is_alive_but_not_ready(settings, app, monkeypatch):
+    monkeypatch.setattr(worker_health, "PATIENCE_SECONDS", 4)
+    app.job("work")(lambda: None)
+    processor = running_processor(settings)
+    processor.__enter__()
+    with running_worker(app) as worker, monitoring_worker(worker, "127.0.0.1", port := free_port()):
+        await_answer(port, "/readyz", 200, "ok")
+        processor.__exit__(None, None, None)
+        await_answer(port, "/readyz", 503, "No processor has answered for queue 'default'")
+        await_answer(port, "/healthz", 200, "ok")
+
+
+def test_a_worker_that_gets_none_of_the_waiting_jobs_fails_the_probe(app, start_worker, monkeypatch):
+    monkeypatch.setattr(worker_health, "PATIENCE_SECONDS", 1)
+    work = app.job("work")(lambda: None)
+    worker = start_worker()
+    with monitoring_worker(worker, "127.0.0.1", port := free_port()):
+        monkeypatch.setattr(worker.desk.agenda, "receive", lambda *_: None)
+        app.enqueue_many(work.prepare() for _ in range(50))
+        await_answer(port, "/healthz", 503, "Queue 'default' has jobs, and a slot has been free")
+
+
+def test_a_busy_port_names_the_flag(processor):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SetupError, match="--http-port"):
+        monitoring_processor(processor, "127.0.0.1", taken.getsockname()[1]).__enter__()
