@@ -1,0 +1,94 @@
+from pipeline.worker.pace import MOST_BYTES
+from tests.worker.offers import Core, job, outcomes
+
+
+def free_slots(reports):
+    return {queue: report.free_slots for queue, report in reports.items()}
+
+
+def warmed_up(**options):
+    """A core that has just run ten instant jobs, and reported them."""
+    core = Core(**options)
+    for token in range(1, 11):
+        [run] = core.offer(0, job(token))
+        core.complete(run, 0)
+    return core, core.reports(0.01)["a"]
+
+
+def test_every_queue_hears_of_every_free_slot_and_nothing_is_fetched_ahead_at_first():
+    reports = Core(slots=3, queues="ab").first_reports
+    assert free_slots(reports) == {"a": 3, "b": 3}
+    assert [report.prefetch for report in reports.values()] == [0, 0]
+
+
+def test_an_idle_worker_rests_between_heartbeats():
+    core = Core()
+    assert (core.reports(0.75), core.demand.rest_seconds(0.75)) == ({}, 0.25)
+    assert free_slots(core.reports(1)) == {"a": 1}
+
+
+def test_a_queue_has_one_report_in_flight_at_a_time():
+    core = Core()
+    assert len(core.demand.due_reports(1)) == 1
+    assert core.demand.due_reports(5) == []
+
+
+def test_an_outcome_is_reported_at_once_unless_more_jobs_wait():
+    core = Core()
+    [first] = core.offer(0, job(1), job(2), job(3))
+    core.complete(first, 0.001)
+    [second] = core.take(0.001)
+    assert core.reports(0.001) == {}
+    assert outcomes(core.reports(0.03)["a"]) == [(1, "completed")]
+
+    core.complete(second, 0.031)
+    core.take(0.031)
+    assert outcomes(core.reports(0.031)["a"]) == [(2, "completed")]
+
+
+def test_other_queues_are_told_when_the_last_slot_is_taken():
+    core = Core(queues="ab")
+    core.offer(0, job(1))
+    assert free_slots(core.reports(0.06)) == {"b": 0}
+
+
+def test_what_waits_here_counts_against_the_prefetch_in_jobs_and_in_bytes():
+    core, report = warmed_up()
+    assert (report.prefetch, report.prefetch_bytes) == (80, MOST_BYTES)
+    core.offer(0.02, *(job(token, payload=bytes(100)) for token in range(11, 17)))
+    core.agenda.sessions["a"].must_report = True
+    report = core.reports(0.03)["a"]
+    assert (report.free_slots, report.prefetch, report.prefetch_bytes) == (0, 75, MOST_BYTES - 500)
+
+
+def test_a_draining_worker_asks_for_nothing():
+    core, _ = warmed_up(slots=5)
+    core.agenda.drain()
+    report = core.reports(0.1)["a"]
+    assert (report.free_slots, report.prefetch) == (0, 0)
+
+
+def passed_over_for_a_slow_job():
+    """Queue a won the only slot, so b's job was handed back. The slot is free again at time 2."""
+    core = Core(queues="ab")
+    [winner] = core.offer(0, job(1))
+    core.offer(0, job(2), queue="b")
+    core.agenda.sweep(1.5)
+    core.reports(1.5)
+    core.complete(winner, 2)
+    return core
+
+
+def test_a_queue_that_lost_a_slot_hears_first_of_the_next():
+    core = passed_over_for_a_slow_job()
+    assert free_slots(core.reports(2)) == {"a": 0, "b": 1}
+    [run] = core.offer(2.1, job(3), queue="b")
+    core.complete(run, 4)
+    assert free_slots(core.reports(4)) == {"a": 1, "b": 1}
+
+
+def test_a_head_start_that_is_not_used_ends():
+    core = passed_over_for_a_slow_job()
+    core.reports(2)
+    assert core.reports(2.2) == {}
+    assert free_slots(core.reports(2.3)) == {"a": 1}
