@@ -1,0 +1,107 @@
+"""Runs `@app.on_dead` hooks in a worker, for the dead letters of its queues."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from confluent_kafka import Message
+
+from pipeline.blobs import BlobStore
+from pipeline.client.job_info import JobInfo
+from pipeline.event_loop import call_hook
+from pipeline.kafka.namespace import Namespace
+from pipeline.relays.letters import dead_job, read_letters
+from pipeline.relays.relay import Relay
+from pipeline.wire.topics import topic_slug
+from pipeline_state.records.messages import JobView
+
+Hook = Callable[[JobInfo], Any]
+
+RETRY_PAUSES_SECONDS: Sequence[float] = (1, 2, 4, 8)
+HOOK_TIMEOUT_SECONDS: float = 60
+_CATCH_UP_SECONDS = 20
+_LOOK_UP_SECONDS = 0.1
+
+log = logging.getLogger("pipeline.relays")
+
+
+@contextmanager
+def running_dead_hooks(
+    namespace: Namespace, hooks: Sequence[Hook], queues: Iterable[str], *, catch_up: bool = False
+) -> Iterator[None]:
+    """`catch_up` is for a worker that may be the last: it sees to the letters so far before it leaves."""
+    topics, blob_store = namespace.topics, namespace.settings.blob_store
+    sink = _Hooks(namespace, hooks, None if blob_store is None else BlobStore(blob_store))
+    with ExitStack() as cleanup:
+        relays = []
+        for queue in queues if hooks else ():
+            group = topics.group(f"on-dead.{topic_slug(queue)}")
+            relay = Relay(namespace, group, partial(list, [topics.dead(queue)]), sink)
+            relays.append(cleanup.enter_context(relay))
+        yield
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        for relay in relays if catch_up else ():
+            relay.finish_by(deadline)
+
+
+class _Hooks:
+    def __init__(self, namespace: Namespace, hooks: Sequence[Hook], blobs: BlobStore | None) -> None:
+        self._codec, self._hooks, self._blobs = namespace.codec, hooks, blobs
+
+    def deliver(self, messages: list[Message], stopping: threading.Event) -> bool:
+        """Failed calls are retried together, so that a broken hook costs a storm one wait for each batch."""
+        calls = [(hook, letter) for letter in read_letters(self._codec, messages) for hook in self._hooks]
+        for pause_seconds in (*RETRY_PAUSES_SECONDS, None):
+            failed = []
+            for hook, letter in calls:
+                if stopping.is_set():
+                    return False
+                if (error := self._call(hook, letter, stopping)) is not None:
+                    failed.append((hook, letter))
+                    if not stopping.is_set():
+                        _log_failure(hook, letter, error, pause_seconds)
+            if not (calls := failed):
+                return True
+            stopping.wait(pause_seconds or 0)
+        return not stopping.is_set()
+
+    def _call(self, hook: Hook, letter: JobView, stopping: threading.Event) -> BaseException | None:
+        """On a thread that can be left behind, since nothing can stop a hook that hangs."""
+        errors: list[BaseException] = []
+
+        def call() -> None:
+            try:
+                call_hook(hook, dead_job(letter, self._blobs))
+            except BaseException as error:
+                errors.append(error)
+
+        thread = threading.Thread(target=call, name="on-dead", daemon=True)
+        thread.start()
+        deadline = time.monotonic() + HOOK_TIMEOUT_SECONDS
+        while thread.is_alive() and time.monotonic() < deadline and not stopping.is_set():
+            thread.join(_LOOK_UP_SECONDS)
+        if thread.is_alive():
+            return TimeoutError(f"it did not return within {HOOK_TIMEOUT_SECONDS:g} s")
+        return errors[0] if errors else None
+
+
+def _log_failure(hook: Hook, letter: JobView, error: BaseException, pause_seconds: float | None) -> None:
+    is_last = pause_seconds is None
+    log.log(
+        logging.ERROR if is_last else logging.WARNING,
+        "The on_dead hook %s failed for job %s, and %s: %r",
+        getattr(hook, "__qualname__", hook),
+        letter.id,
+        "is not called for it again" if is_last else f"is called again in {pause_seconds:g} s",
+        error,
+        exc_info=error,
+        extra={
+            "event": "on_dead_abandoned" if is_last else "on_dead_failed",
+            "job_id": letter.id,
+            "queue": letter.queue,
+        },
+    )

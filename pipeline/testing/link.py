@@ -1,0 +1,123 @@
+"""What an app sends through while a harness is open. Everything is answered at once."""
+
+import asyncio
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+
+from pipeline.blobs import BlobStore
+from pipeline.client.link import Inquiry, Question
+from pipeline.errors import Unavailable
+from pipeline.kinds.durations import describe
+from pipeline.testing.runner import Runner
+from pipeline.testing.shard import LocalShard, over_the_wire
+from pipeline_state.policy_book import PolicyBook
+from pipeline_state.records.commands import Control, Enqueue, EnqueueMany, ReplyTo, Request
+from pipeline_state.records.messages import Answer, JobView, Reply
+from pipeline_state.records.options import BlobReference
+
+_REQUEST_ID = "harness"
+
+
+class LocalLink:
+    is_ready = True
+    shards = 1
+
+    def __init__(
+        self, shard: LocalShard, runner: Runner, blobs: BlobStore | None, blob_threshold_bytes: int
+    ) -> None:
+        self._shard, self._runner = shard, runner
+        self._blobs, self._blob_threshold_bytes = blobs, blob_threshold_bytes
+        self._drains: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+
+    def wait(self) -> None:
+        """It is always ready."""
+
+    def now_ms(self) -> int:
+        return self._shard.now
+
+    def policies(self, *, fresh: bool = False) -> PolicyBook:
+        return self._shard.state.policies
+
+    def claim_check(self, payload: bytes) -> BlobReference | None:
+        if self._blobs is None or len(payload) <= self._blob_threshold_bytes:
+            return None
+        return self._blobs.put(payload)
+
+    def drop_blob(self, blob: BlobReference) -> None:
+        """Blobs go with the harness's temporary folder."""
+
+    def store(self, queue: str, record: Enqueue | EnqueueMany) -> Future[None]:
+        jobs = record.jobs if isinstance(record, EnqueueMany) else [record]
+        if any(job.ready_at is not None or job.expires_at is not None for job in jobs):
+            self._shard.meet_real_clock()
+        self._shard.step(record)
+        stored: Future[None] = Future()
+        stored.set_result(None)
+        return stored
+
+    def ask(self, question: Question, *, is_awaited: bool = False) -> Inquiry:
+        inquiry = Inquiry()
+        if question.ask != "result":
+            self._answer(question, inquiry)
+        elif is_awaited:
+            drain = asyncio.create_task(self._adrain_and_answer(question, inquiry))
+            self._drains.add(drain)
+            drain.add_done_callback(self._drains.discard)
+        else:
+            self._runner.drain(raise_errors=False)
+            self._answer(question, inquiry)
+        return inquiry
+
+    def control(
+        self,
+        shard: int,
+        operation: str,
+        arguments: str,
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+        ttl_ms: int = 10_000,
+    ) -> Future[Answer]:
+        self._runner.tell_progress()
+        effects = self._shard.step(Control(_REQUEST_ID, operation, arguments, ttl_ms, 0, actor, reason))
+        answer: Future[Answer] = Future()
+        answer.set_result(over_the_wire(effects.answers[-1][1]))
+        return answer
+
+    def silence(self) -> str:
+        return "The harness is still running handlers."
+
+    def close(self) -> None:
+        """It holds no connection."""
+
+    async def _adrain_and_answer(self, question: Question, inquiry: Inquiry) -> None:
+        with suppress(InvalidStateError):  # whoever waited has given up
+            try:
+                await self._runner.adrain(raise_errors=False)
+            except Exception as error:
+                inquiry.set_exception(error)
+            else:
+                self._answer(question, inquiry)
+
+    def _answer(self, question: Question, inquiry: Inquiry) -> None:
+        self._runner.tell_progress()
+        # After a drain a status says all that a result would, and leaves no watcher behind.
+        ask = "status" if question.ask == "result" else question.ask
+        request = Request(
+            _REQUEST_ID, ask, question.queue, ReplyTo(_REQUEST_ID), question.job_id, question.send_id
+        )
+        reply: Reply = over_the_wire(self._shard.step(request).replies[-1][1])
+        if reply.job is None or question.is_settled_by(reply):
+            inquiry.set_result(reply)
+        else:
+            inquiry.set_exception(Unavailable(self._why_unfinished(reply.job)))
+
+    def _why_unfinished(self, job: JobView) -> str:
+        why = f"Job {job.id} has no result yet: it is {job.state}"
+        if job.state == "retrying" and job.errors:
+            why += f" after {job.errors[-1].type}: {job.errors[-1].message}"
+        elif job.reason:
+            why += f" ({job.reason})"
+        if (wait_ms := (job.ready_at or 0) - self._shard.now) > 0:
+            return f"{why}. The harness never waits: call advance({describe(wait_ms)!r}) first."
+        return f"{why}. The harness never waits: app.admin.job(id).waits says what holds it back."

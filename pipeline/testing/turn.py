@@ -1,0 +1,152 @@
+"""A worker with one slot, that lives for one job. So a handler may wait for another job's result."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
+from itertools import count
+
+from msgspec.structs import replace
+
+from pipeline.blobs import BlobStore
+from pipeline.catalog import Catalog
+from pipeline.event_loop import wait_for
+from pipeline.kinds.signals import Signal
+from pipeline.testing.shard import LocalShard, over_the_wire
+from pipeline.worker.agenda import Agenda
+from pipeline.worker.desk import Desk
+from pipeline.worker.executor import Executor
+from pipeline.worker.run import Run
+from pipeline.worker.session import Session
+from pipeline_state.effects import Effects
+from pipeline_state.priorities import BUCKETS
+from pipeline_state.records.commands import Outcome
+from pipeline_state.records.messages import Offer
+
+_LEASE_MS = 300_000
+# The session's clock stands still, so that no offer lapses on a slow machine or at a breakpoint.
+_NOW = 0.0
+
+_numbers = count(1)
+
+
+class Turn:
+    def __init__(self, shard: LocalShard, catalog: Catalog, blobs: BlobStore | None) -> None:
+        self.outcome: Outcome | None = None  # unset if the handler was told to stop
+        self.raised: BaseException | None = None
+        self._shard = shard
+        self._id = f"harness-{next(_numbers)}"
+        self._executor = Executor(catalog, blobs, self._note_error)
+        self._desk = Desk(Agenda((), slots=1))
+        self._run: Run | None = None
+
+    @property
+    def error(self) -> BaseException | None:
+        """What went wrong, as opposed to what the handler chose."""
+        return None if isinstance(self.raised, Signal) else self.raised
+
+    def take(self) -> Run | None:
+        """Asks every queue for a job, keeps the most urgent, and hands back the others."""
+        agenda = self._desk.agenda
+        with self._shard.lock:
+            offers = []
+            for name in [name for name, queue in self._shard.state.queues.items() if queue.counts["ready"]]:
+                session = agenda.sessions[name] = Session(self._id, name, _LEASE_MS, self._executor.types())
+                session.partitions, session.notices_partition = {bucket: [0] for bucket in BUCKETS}, 0
+                offers += [offer for _, _, offer in self._report(session, free_slots=1).offers]
+            for offer in sorted(offers, key=self._arrival):
+                agenda.receive(offer.queue, [over_the_wire(offer)], _NOW)
+            self._run = next(iter(agenda.take(_NOW, self._shard.now)), None)
+            agenda.drain()
+            for session in agenda.sessions.values():
+                if not session.runs:
+                    self._leave(session)
+            self.tell_progress()
+        return self._run
+
+    def tell_progress(self) -> None:
+        with self._shard.lock:
+            if self._run is not None:
+                session = self._desk.agenda.sessions[self._run.queue]
+                session.tell_running(self._run)
+                self._report(session)
+
+    def execute(self, run: Run) -> None:
+        with self._supervising(run):
+            if self._executor.is_async(run.job):
+                self.outcome = wait_for(self._in_task(run))
+            else:
+                self.outcome = copy_context().run(self._executor.execute, run)
+
+    async def aexecute(self, run: Run) -> None:
+        with self._supervising(run):
+            if self._executor.is_async(run.job):
+                self.outcome = await self._in_task(run)
+            else:
+                self.outcome = copy_context().run(self._executor.execute, run)
+
+    async def _in_task(self, run: Run) -> Outcome:
+        task = asyncio.create_task(self._executor.aexecute(run))
+        run.interrupt = partial(asyncio.get_running_loop().call_soon_threadsafe, task.cancel)
+        try:
+            # The executor would take the test's own cancellation for the job's failure, and swallow it.
+            return await asyncio.shield(task)
+        finally:
+            run.interrupt = None
+            task.cancel()
+
+    @contextmanager
+    def _supervising(self, run: Run) -> Iterator[None]:
+        """A timeout is in real time, since the virtual clock does not move while a handler runs."""
+        timer = threading.Timer((run.job.timeout_ms or 0) / 1000, self._time_out, [run])
+        if run.job.timeout_ms is not None:
+            timer.start()
+        self._shard.observers.append(self._read_notices)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            self._finish(run)
+
+    def _finish(self, run: Run) -> None:
+        session = self._desk.agenda.sessions[run.queue]
+        with self._shard.lock:
+            self._shard.observers.remove(self._read_notices)
+            self._run = None
+            if self.outcome is not None and self.outcome.ready_at is not None:
+                self._shard.meet_real_clock()
+            self._desk.finish(run, self.outcome or Outcome(run.job.token, "handed_back"))
+            if run.must_stop:
+                failure = session.outcomes[-1].error
+                self.outcome, self.raised = None, TimeoutError(failure.message) if failure else None
+            session.outcomes = [replace(each, finished_at=self._shard.now) for each in session.outcomes]
+            self._leave(session)
+
+    def _time_out(self, run: Run) -> None:
+        with self._shard.lock, self._desk.changing() as agenda:
+            if self._run is not None:
+                agenda.stop(run, "timeout", time.monotonic())
+
+    def _read_notices(self, effects: Effects) -> None:
+        for _, notice in effects.notices:
+            if notice.worker == self._id:
+                with self._desk.changing() as agenda:
+                    agenda.notice(notice, time.monotonic())
+
+    def _note_error(self, _run: Run, error: BaseException) -> None:
+        self.raised = error
+
+    def _arrival(self, offer: Offer) -> int:
+        return self._shard.state.known_job(offer.queue, offer.jobs[0].job_id).arrival
+
+    def _leave(self, session: Session) -> None:
+        session.is_leaving = True
+        self._report(session)
+
+    def _report(self, session: Session, free_slots: int = 0) -> Effects:
+        report = session.report(_NOW, free_slots, 0, 0)
+        session.acknowledge()
+        return self._shard.step(report)
