@@ -71,6 +71,9 @@ def _change_job(state: State, fact: Fact) -> Job:
         job = lines.keep_order(state, old, job, job.key, removed=removed)
     if fact.options is not None or claims.has_claims(job):
         claims.keep_claims(state, job, fact, removed=removed)
+    # A death is counted when it is decided, and not again after its rollback.
+    if fact.error is not None or (fact.cause is not None and old is not None and old.ending is None):
+        state.queues[job.queue].failures += 1
     _count(state, old, job, removed=removed)
     if removed and old is not None:
         leave_receipt(state, old, job, fact.at)

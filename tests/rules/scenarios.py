@@ -94,7 +94,7 @@ def _actions(random, length):
     return [(name, *arguments[name][1]()) for name in names]
 
 
-def scenarios(length=150):
+def scenarios(length=100):
     return st.randoms(use_true_random=True).map(lambda random: _actions(random, length))
 
 

@@ -28,6 +28,16 @@ def test_a_summary_tells_startable_jobs_from_those_that_are_blocked_or_with_a_wo
     assert queue.oldest_wait_ms == SECOND
 
 
+def test_failures_only_rise_and_a_death_with_a_rollback_counts_once(shard):
+    worker = shard.worker(types={"work": True})
+    shard.step(job("a", max_attempts=2), job("expired", expires_in_ms=0))
+    for outcome in ("failed", "failed", "completed"):
+        worker.run("a", outcome, delay_ms=0)
+    shard.admin("delete_jobs", all=True)
+    shard.fail_over()
+    assert summary(shard).failures == 3
+
+
 def test_queues_and_workers_come_in_pages(shard, monkeypatch):
     for name in "bab":
         shard.worker(queue=name).report()

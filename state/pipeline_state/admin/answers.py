@@ -18,6 +18,7 @@ class QueueSummary(Body, frozen=True, kw_only=True):
     name: str
     created_at: int
     counts: dict[str, int]  # jobs by state; `completed` counts all so far
+    failures: int  # all so far: failed attempts and rollbacks, expiries, and deaths by loss
     startable: int  # ready jobs that lack only a worker: none while the queue is paused
     blocked: int  # ready jobs that wait behind their key
     offered: int  # ready jobs that a worker has, and has not said it started

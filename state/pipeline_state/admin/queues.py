@@ -65,6 +65,7 @@ def _summary(visit: Visit, queue: Queue) -> QueueSummary:
         name=queue.name,
         created_at=queue.created_at,
         counts=dict(queue.counts),
+        failures=queue.failures,
         startable=in_backlog if queue.makes_offers else 0,
         blocked=queue.blocked,
         offered=offered,

@@ -7,7 +7,6 @@ from pipeline_state.priorities import BUCKETS
 from pipeline_state.records.jobs import Job
 from pipeline_state.rules.waiting import has_expired
 from pipeline_state.store import keys
-from pipeline_state.store.head import Head
 from pipeline_state.store.indexes import id_in_lane
 
 

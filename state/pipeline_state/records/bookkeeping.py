@@ -22,6 +22,7 @@ class Queue(Struct, array_like=True):
     closing: bool = False
     closed_by: str | None = None
     closing_reason: str | None = None
+    failures: int = 0  # all so far: failed attempts and rollbacks, expiries, and deaths by loss
 
     @property
     def makes_offers(self) -> bool:
