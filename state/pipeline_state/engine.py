@@ -15,6 +15,7 @@ from pipeline_state.delivery.dispatch import dispatch
 from pipeline_state.delivery.leases import Leases
 from pipeline_state.delivery.reports import read_report, report_problem
 from pipeline_state.effects import Effects, Refused
+from pipeline_state.express.admitting import admit_alike
 from pipeline_state.gate import Gate
 from pipeline_state.intake import Intake
 from pipeline_state.journal import FACT_BYTES, STEP_BYTES, Journal
@@ -73,11 +74,7 @@ class Engine:
     def handle(self, command: Command, origin: Origin) -> None:
         self.journal.now = max(self.journal.now, origin.at)
         if isinstance(command, EnqueueMany) and not command.atomic:
-            for index, enqueue in enumerate(command.jobs):
-                try:
-                    self.intake.enqueue(enqueue, origin, index)
-                except Exception as error:
-                    self.intake.refuse(enqueue, _bug(error), origin, index)
+            self._admit_each(command.jobs, origin)
             return
         try:
             self._route(command, origin)
@@ -113,6 +110,15 @@ class Engine:
     def next_step_at(self) -> int | None:
         """When a step is needed even if no input comes."""
         return self.journal.now if self.has_more else timers.next_timer_at(self.state)
+
+    def _admit_each(self, jobs: list[Enqueue], origin: Origin) -> None:
+        index = 0
+        while index < len(jobs):
+            try:
+                self.intake.enqueue(jobs[index], origin, index)
+            except Exception as error:
+                self.intake.refuse(jobs[index], _bug(error), origin, index)
+            index = admit_alike(self.journal, jobs, index + 1)
 
     def _route(self, command: Command, origin: Origin) -> None:
         match command:

@@ -27,6 +27,7 @@ class Journal:
         self.dead_letters = DeadLetters(state)
         self.deliverable: Mapping[str, int] = {}  # the queues whose topics work, and their partitions
         self.on_finished: Callable[[Job], None] = lambda _: None
+        self.is_watched: Callable[[str, str], bool] = lambda _queue, _id: False  # by `on_finished`
         self.room_bytes = STEP_BYTES
 
     def record(self, fact: Fact) -> Job | None:

@@ -24,7 +24,7 @@ class Questions:
         self._watching: dict[tuple[str, str], dict[str, tuple[Request, Reply]]] = {}
         self._watched_before: dict[tuple[str, str], dict[str, tuple[Request, Reply]]] = {}
         self._generation_ends = 0
-        journal.on_finished = self._tell_watchers
+        journal.on_finished, journal.is_watched = self._tell_watchers, self._is_watched
 
     def answer(self, request: Request) -> None:
         reply = (
@@ -83,6 +83,9 @@ class Questions:
             self._watched_before, self._watching = self._watching, {}
             self._generation_ends = self._journal.now + WATCH_MS
         self._watching.setdefault((request.queue, job_id), {})[request.request_id] = (request, reply)
+
+    def _is_watched(self, queue: str, job_id: str) -> bool:
+        return (queue, job_id) in self._watching or (queue, job_id) in self._watched_before
 
     def _tell_watchers(self, job: Job) -> None:
         if not (self._watching or self._watched_before):

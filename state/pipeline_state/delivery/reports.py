@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from pipeline_state.delivery.crew import Crew, Worker
 from pipeline_state.delivery.settling import settle
+from pipeline_state.express.completing import settle_all
 from pipeline_state.journal import Journal
 from pipeline_state.records.commands import Outcome, Report, Running
 from pipeline_state.records.messages import Notice
@@ -47,8 +48,7 @@ def read_report(journal: Journal, report: Report, at: int, refusal: Rejection | 
         _learn_rollbacks(journal, report.queue, report.types)
     for running in report.running:
         _note_running(journal, crew, worker, running)
-    for outcome in report.outcomes:
-        settle(journal, crew, worker, outcome.token, outcome)
+    settle_all(journal, crew, worker, report.outcomes)
     _release_unlisted(journal, crew, worker, report)
     _note_demand(worker, report, wanted=refusal is None and not report.leaving)
     notify(journal, worker, refusal)

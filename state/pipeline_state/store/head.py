@@ -49,6 +49,16 @@ class Head:
             self._horizon = positions[REFILL]
             del positions[REFILL:]
 
+    def add_all(self, positions: list[bytes]) -> None:
+        if positions and (self._horizon is None or min(positions) < self._horizon):
+            for position in positions:
+                self.add(position)
+
+    def discard_all(self, positions: list[bytes]) -> None:
+        if positions and self._positions and max(positions) >= self._positions[0]:
+            for position in positions:
+                self.discard(position)
+
     def discard(self, position: bytes) -> None:
         self._skipped.discard(position)
         positions = self._positions

@@ -15,6 +15,7 @@ SUSPECT_LOSSES = 2
 WAKE_UP_GRACE_MS = 5_000
 
 _RANK = Struct(">HQ")
+rank = _RANK.pack  # a priority and an arrival: how a position in a lane begins
 
 
 def entries_of(key: bytes, record: Job | Receipt | Claim | None) -> list[Entry]:
@@ -37,7 +38,7 @@ def place_of(job: Job) -> Entry:
     """Every job has one place: in a lane if it may be offered, or else under its state."""
     if job.state == "ready" and not job.blocked:
         lane = keys.lane(job.queue, bucket_of(job.priority), is_suspect(job))
-        return lane, _RANK.pack(job.priority, job.arrival) + job.id.encode()
+        return lane, rank(job.priority, job.arrival) + job.id.encode()
     return keys.others_in_state(job.queue, job.state), job.arrival.to_bytes(8) + job.id.encode()
 
 

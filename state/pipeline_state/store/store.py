@@ -1,7 +1,7 @@
 """A disk, plus the changes of the step in progress. Reads see both; the disk sees only `flush`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from heapq import merge
 from itertools import chain
@@ -16,12 +16,20 @@ from pipeline_state.store.keys import end_of
 
 T = TypeVar("T")
 
+# A job is soon read again: for its offer, and for its outcome. Two generations of this size stay decoded.
+RECENT_BYTES = 3 * 2**20
+_RECORD_OVERHEAD_BYTES = 64
+_UNKNOWN: Any = object()
+
 
 class Store:
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
         self._encode = Encoder().encode
         self._records: dict[bytes, Any] = {}  # None marks a deletion
+        self._recent: dict[bytes, Any] = {}
+        self._older: dict[bytes, Any] = {}
+        self._recent_bytes = 0
         self._entries: defaultdict[bytes, dict[bytes, bool]] = defaultdict(dict)
         self._heads: dict[bytes, Head] = {}
 
@@ -30,15 +38,27 @@ class Store:
         return bool(self._records)
 
     def get(self, key: bytes, decoder: Decoder[T]) -> T | None:
-        if key in self._records:
-            record: T | None = self._records[key]
+        record: T | None = self._records.get(key, _UNKNOWN)
+        if record is _UNKNOWN and (record := self._recent.get(key, _UNKNOWN)) is _UNKNOWN:
+            record = self._older.get(key, _UNKNOWN)
+        if record is not _UNKNOWN:
             return record
         value = self._disk.get(key)
-        return None if value is None else decoder.decode(value)
+        record = self._recent[key] = None if value is None else decoder.decode(value)
+        self._recent_bytes += _RECORD_OVERHEAD_BYTES + len(value or b"")
+        if self._recent_bytes > RECENT_BYTES:
+            self._age()
+        return record
+
+    def has(self, key: bytes) -> bool:
+        return self._records[key] is not None if key in self._records else self._disk.get(key) is not None
 
     def put(self, key: bytes, record: object | None) -> None:
         """Sets a primary record, or deletes it. It is encoded when the step ends, so it may still change."""
         self._records[key] = record
+
+    def put_all(self, records: Mapping[bytes, object]) -> None:
+        self._records.update(records)
 
     def committed(self, prefix: bytes, decoder: Decoder[T]) -> Iterator[tuple[bytes, T]]:
         """The primary records under a prefix, as of the last flush."""
@@ -64,6 +84,16 @@ class Store:
             if group in heads:  # even if it was there: a record that has changed deserves another look
                 heads[group].add(position)
 
+    def add_entries(self, group: bytes, positions: list[bytes]) -> None:
+        self._entries[group].update(dict.fromkeys(positions, True))
+        if group in self._heads:
+            self._heads[group].add_all(positions)
+
+    def remove_entries(self, group: bytes, positions: list[bytes]) -> None:
+        self._entries[group].update(dict.fromkeys(positions, False))
+        if group in self._heads:
+            self._heads[group].discard_all(positions)
+
     def show(self, entries: list[Entry]) -> None:
         """Puts entries that a head skipped back in it."""
         for group, position in entries:
@@ -88,7 +118,7 @@ class Store:
         encode = self._encode
         return [(key, None if record is None else encode(record)) for key, record in self._records.items()]
 
-    def flush(self, changes: Iterable[Change]) -> None:
+    def flush(self, changes: Sequence[Change]) -> None:
         """Writes `changes`, which Kafka now has, and the index entries that go with them."""
         entries = (
             (group + position, b"" if present else None)
@@ -96,5 +126,13 @@ class Store:
             for position, present in positions.items()
         )
         self._disk.write(chain(changes, entries))
+        self._recent.update(self._records)
+        self._recent_bytes += sum([_RECORD_OVERHEAD_BYTES + len(value or b"") for _, value in changes])
+        if self._recent_bytes > RECENT_BYTES:
+            self._age()
         self._records.clear()
         self._entries.clear()
+
+    def _age(self) -> None:
+        self._older = self._recent if self._recent_bytes < 2 * RECENT_BYTES else {}
+        self._recent, self._recent_bytes = {}, 0

@@ -1,0 +1,100 @@
+"""Completes the jobs of a report that are like the one before them, and ended as it did."""
+
+from msgspec.structs import replace
+
+from pipeline_state.delivery.crew import Crew, Worker
+from pipeline_state.delivery.settling import settle
+from pipeline_state.express.likeness import all_but, is_model
+from pipeline_state.journal import FACT_BYTES, Journal
+from pipeline_state.records.commands import Outcome
+from pipeline_state.records.jobs import Job, Receipt
+from pipeline_state.rules.validity import LATEST_INSTANT
+from pipeline_state.store import keys
+from pipeline_state.store.indexes import place_of, rank
+from pipeline_state.texts import MAX_RESULT_BYTES
+
+_shared_of = all_but(Job, "id", "arrival", "enqueued_at", "ready_at", "send_id", "payload", "custom")
+_ending_of = all_but(Outcome, "token", "started_at", "finished_at", "result")
+_PLAIN_SUCCESS = _ending_of(Outcome(0, "completed"))
+
+
+def settle_all(journal: Journal, crew: Crew, worker: Worker, outcomes: list[Outcome]) -> None:
+    index = 0
+    while index < len(outcomes):
+        outcome, index = outcomes[index], index + 1
+        model = _model(journal, worker, outcome) if index < len(outcomes) else None
+        settle(journal, crew, worker, outcome.token, outcome)
+        # A job that is retained, or leaves no receipt, is left to the rules.
+        if model is not None and isinstance(receipt := journal.state.entry(model.queue, model.id), Receipt):
+            index = _complete_alike(journal, crew, worker, outcomes, index, (model, receipt))
+
+
+def _model(journal: Journal, worker: Worker, outcome: Outcome) -> Job | None:
+    grant = worker.tokens.get(outcome.token)
+    if grant is None or (token := grant.tokens[outcome.token]).key is not None or token.lingering:
+        return None
+    if _ending_of(outcome) != _PLAIN_SUCCESS or len(outcome.result or b"") > MAX_RESULT_BYTES:
+        return None
+    job = journal.state.known_job(grant.queue, token.job_id)
+    return job if is_model(journal.state, job) else None
+
+
+def _complete_alike(
+    journal: Journal,
+    crew: Crew,
+    worker: Worker,
+    outcomes: list[Outcome],
+    start: int,
+    made: tuple[Job, Receipt],
+) -> int:
+    """Returns the index of the next outcome that needs the rules."""
+    state, (model, model_receipt), model_fact = journal.state, made, journal.effects.facts[-1]
+    shared, prefix, priority = _shared_of(model), keys.job(model.queue, ""), model.priority
+    entry_at, add_fact, is_watched = state.entry_at, journal.effects.facts.append, journal.is_watched
+    due = model_receipt.until.to_bytes(8)
+    receipts: dict[bytes, Receipt] = {}
+    places, timers, size_bytes = [], [], 0
+
+    for index in range(start, len(outcomes)):
+        outcome = outcomes[index]
+        number, started_at, finished_at, result = (
+            outcome.token,
+            outcome.started_at,
+            outcome.finished_at,
+            outcome.result,
+        )
+        if (grant := worker.tokens.get(number)) is None or _ending_of(outcome) != _PLAIN_SUCCESS:
+            break
+        if not started_at or not finished_at or not 0 < started_at <= finished_at <= LATEST_INSTANT:
+            break
+        token, result_bytes = grant.tokens[number], len(result) if result else 0
+        if token.lingering or is_watched(model.queue, token.job_id) or result_bytes > MAX_RESULT_BYTES:
+            break
+        id_bytes = token.job_id.encode()
+        if type(job := entry_at(key := prefix + id_bytes)) is not Job or _shared_of(job) != shared:
+            break
+        crew.drop(worker, number)
+        size_bytes += result_bytes
+        places.append(rank(priority, job.arrival) + id_bytes)
+        timers.append(due + key)
+        receipts[key] = replace(
+            model_receipt,
+            id=job.id,
+            send_id=job.send_id,
+            enqueued_at=job.enqueued_at,
+            started_at=started_at,
+            result=result,
+        )
+        add_fact(
+            replace(model_fact, job_id=job.id, started_at=started_at, finished_at=finished_at, result=result)
+        )
+
+    # The model has put the queue among the step's changes.
+    counts = state.queues[model.queue].counts
+    counts["ready"] -= len(receipts)
+    counts["completed"] += len(receipts)
+    state.store.put_all(receipts)
+    state.store.remove_entries(place_of(model)[0], places)
+    state.store.add_entries(keys.TIMERS, timers)
+    journal.spend(FACT_BYTES * len(receipts) + size_bytes)
+    return start + len(receipts)
