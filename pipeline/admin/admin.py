@@ -251,7 +251,7 @@ class Admin:
 
     def _survey(self, reason: str | None = None) -> Survey:
         reason = None if reason is None else check_name("reason", reason)
-        return Survey(self._connection.link, self._timeout_ms, self._actor or _user_name(), reason)
+        return Survey(self._connection.link, self._timeout_ms, self._actor or user_name(), reason)
 
     def _namespace(self) -> Namespace:
         link = self._connection.link
@@ -291,7 +291,7 @@ def _loaded(file: PolicySource) -> PolicyFile:
     return file if isinstance(file, PolicyFile) else load_policy_file(file)
 
 
-def _user_name() -> str:
+def user_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

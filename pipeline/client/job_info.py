@@ -77,8 +77,8 @@ class JobInfo:
             reason=view.reason,
             key=view.key,
             custom=view.custom or {},
-            payload=_parsed(view.payload, view.encoding),
-            result=_parsed(view.result, JSON),
+            payload=parsed(view.payload, view.encoding),
+            result=parsed(view.result, JSON),
             enqueued_at=_instant(view.enqueued_at),
             scheduled_for=_instant(view.ready_at),
             started_at=_instant(view.started_at),
@@ -95,7 +95,7 @@ def _instant(at_ms: int | None) -> datetime | None:
     return None if at_ms is None else to_datetime(at_ms)
 
 
-def _parsed(data: bytes | None, encoding: str | None) -> Any:
+def parsed(data: bytes | None, encoding: str | None) -> Any:
     if data is None:
         return None
     try:

@@ -42,13 +42,13 @@ def role_grants(topics: Topics) -> dict[str, list[Grant]]:
         "operator": [
             *producer,
             *asker,
-            *_topics(READ, topics.history, topics.rejected),
+            *_topics(READ, topics.history, topics.rejected, topics.state),
             *_topics(WRITE, topics.config),
             Grant("transactional-id", topics.config, False, WRITE),
             Grant("topic", everything, True, ("Describe", "AlterConfigs")),
             Grant("group", topics.processor_group, False, ("Describe",)),
         ],
-        "auditor": [*reader, *_topics(READ, topics.history, topics.rejected)],
+        "auditor": [*reader, *_topics(READ, topics.history, topics.rejected, topics.state)],
     }
 
 

@@ -1,0 +1,82 @@
+"""Every job as it was at one instant, from history alone."""
+
+from collections.abc import Iterator
+
+from pipeline.audit.differences import Difference
+from pipeline.audit.ledger import Ledger, decode_replayed, encode
+from pipeline.audit.log import HistoryLog
+from pipeline.audit.progress import Progress
+from pipeline.audit.replaying import KNOWN_FACTS, Replayed, UnknownFact
+from pipeline.audit.scratch import Scratch
+from pipeline.audit.selection import Selection
+
+MOST_FLAWS_KEPT = 100
+
+
+class Replay:
+    """Iterate for the jobs: by queue, and oldest first. Raises `UnknownFact` before giving any.
+
+    The attributes are complete by the time that the first job comes.
+    """
+
+    def __init__(self, log: HistoryLog, selection: Selection, at: int | None, progress: Progress) -> None:
+        self._log, self._selection, self._at, self._progress = log, selection, at, progress
+        self.facts = 0
+        self.flaws: list[Difference] = []  # the first places where history contradicts itself
+        self.flaw_count = 0
+        self.blind_jobs = 0  # they might have matched, but their payload is not in history
+
+    def __iter__(self) -> Iterator[Replayed]:
+        with Scratch() as chosen:
+            for number, replayed in enumerate(self.unordered()):
+                job = replayed.job
+                place = job.queue.encode() + b"\0" + job.arrival.to_bytes(8, signed=True) + number.to_bytes(8)
+                chosen.put(place, encode(replayed))
+            yield from (decode_replayed(item[1]) for item in chosen.items())
+
+    def unordered(self) -> Iterator[Replayed]:
+        """Gives each job as soon as it is settled, which is quicker, and needs less disk."""
+        self.facts = self.flaw_count = self.blind_jobs = 0
+        self.flaws = []
+        selection = self._selection
+        ranges = self._log.ranges(selection.wanted.queues)
+        ends = None if self._at is None else self._log.offsets_at(ranges, self._at + 1)
+        size = sum((ends[shard] if ends else span.stop) - span.start for shard, span in ranges.items())
+        self._progress.begin("Replaying", size)
+        for shard, span in ranges.items():
+            for replayed in self._jobs_of(shard, span):
+                if not selection.needs_job or selection.matches(replayed):
+                    yield replayed
+                else:
+                    self.blind_jobs += selection.is_blind_to(replayed)
+
+    def _jobs_of(self, shard: int, span: range) -> Iterator[Replayed]:
+        with Scratch() as scratch:
+            ledger = Ledger(scratch, has_aged=span.start > 0)
+            yield from self._apply(ledger, shard, span)
+            yield from (replayed for _, replayed in ledger.items())
+
+    def _apply(self, ledger: Ledger, shard: int, span: range) -> Iterator[Replayed]:
+        """Gives the jobs that are removed on the way."""
+        fact_of, covers, at = self._log.fact_of, self._selection.covers, self._at
+        for batch in self._log.batches({shard: span}):
+            for message in batch:
+                fact = fact_of(message)
+                if at is not None and fact.at > at:
+                    return
+                if fact.fact not in KNOWN_FACTS:
+                    raise UnknownFact(fact, shard, message.offset() or 0)
+                self.facts += 1
+                if fact.sequence is None or not covers(fact):
+                    continue
+                replayed, flaw = ledger.apply(fact)
+                if flaw is not None:
+                    self._note(Difference(shard=shard, queue=fact.queue, job_id=fact.job_id, message=flaw))
+                if replayed is not None and replayed.removed:
+                    yield replayed
+            self._progress.advance(len(batch))
+
+    def _note(self, flaw: Difference) -> None:
+        self.flaw_count += 1
+        if len(self.flaws) < MOST_FLAWS_KEPT:
+            self.flaws.append(flaw)

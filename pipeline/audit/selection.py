@@ -1,0 +1,62 @@
+"""Tests replayed jobs against the filter that `pipeline jobs` tests stored ones against."""
+
+from msgspec.structs import replace
+
+from pipeline.audit.replaying import Replayed
+from pipeline.errors import InvalidOption
+from pipeline_state.admin.filters import Matcher
+from pipeline_state.admin.requests import JobFilter
+from pipeline_state.admin.visit import BadRequest
+from pipeline_state.records.facts import Fact
+from pipeline_state.records.jobs import Job
+
+EVERY_JOB = JobFilter()
+
+_IN_EVERY_FACT = ("queues", "ids", "types")
+_SET_AT_ENQUEUE = ("key", "custom", "payload", "enqueued_since", "enqueued_until")
+
+
+class Selection:
+    def __init__(self, wanted: JobFilter) -> None:
+        self.wanted = wanted
+        at_enqueue = JobFilter(**{name: getattr(wanted, name) for name in _SET_AT_ENQUEUE})
+        # Whether it takes more than a single fact to tell, and whether it takes the job's first.
+        self.needs_job = replace(wanted, **dict.fromkeys(_IN_EVERY_FACT)) != EVERY_JOB
+        self.needs_beginning = at_enqueue != EVERY_JOB
+        self._ids = None if wanted.ids is None else set(wanted.ids)
+        self._whole = _matcher(wanted)
+        self._at_enqueue = _matcher(at_enqueue)
+        self._apart_from_payload = _matcher(replace(at_enqueue, payload=None))
+
+    def covers(self, fact: Fact) -> bool:
+        """Whether the fact is of one of the queues, types and ids."""
+        wanted = self.wanted
+        return (
+            (wanted.queues is None or fact.queue in wanted.queues)
+            and (wanted.types is None or fact.type in wanted.types)
+            and (self._ids is None or fact.job_id in self._ids)
+        )
+
+    def matches(self, replayed: Replayed) -> bool:
+        """For a job whose facts it covers."""
+        job, wanted = replayed.job, self.wanted
+        if not job.arrival and (self.needs_beginning or wanted.max_priority is not None):
+            return False  # only its first fact could tell
+        return (wanted.states is None or job.state in wanted.states) and self._whole.matches(job)
+
+    def may_come_to_match(self, newborn: Job) -> bool:
+        """What is folded into a batch later may match, where its first contribution does not."""
+        return newborn.options.batch is not None or self._at_enqueue.matches(newborn)
+
+    def is_blind_to(self, replayed: Replayed) -> bool:
+        """Whether the job might match, if only history had its payload."""
+        job = replayed.job
+        is_hidden = replayed.lacks_payload or job.options.blob is not None
+        return is_hidden and bool(self.wanted.payload) and self._apart_from_payload.matches(job)
+
+
+def _matcher(wanted: JobFilter) -> Matcher:
+    try:
+        return Matcher(wanted, lambda job: job.payload)
+    except BadRequest as error:
+        raise InvalidOption(str(error)) from None

@@ -1,0 +1,81 @@
+"""Copies a shard's `state` as it was after one step, while the shard goes on writing to it."""
+
+import time
+
+from confluent_kafka.admin import OffsetSpec
+from msgspec import DecodeError, msgpack
+
+from pipeline.audit.log import HistoryLog
+from pipeline.audit.progress import Progress
+from pipeline.audit.scratch import Scratch
+from pipeline.errors import Unavailable
+from pipeline.kafka.layout import TOMBSTONE_RETENTION_MS
+from pipeline.processor.checkpoint import Checkpoint
+from pipeline_state.store import keys
+
+_PAYLOADS = keys.payload("", "")[:1]
+_COMPARED = (keys.JOBS, _PAYLOADS, keys.QUEUES, keys.POLICIES)
+
+
+class Snapshot:
+    def __init__(self, log: HistoryLog, shard: int, records: Scratch) -> None:
+        self.records = records
+        self.checkpoint = Checkpoint()
+        self.ends_in_checkpoint = True
+        self._log, self._shard, self._topic = log, shard, log.namespace.topics.state
+        self._next_offset = 0
+
+    def take(self, progress: Progress) -> None:
+        """Compaction may drop a record before it is read, for a newer one beyond the end that was chosen.
+
+        So this reads on from there to the new end, until it gets a stretch that compaction has not reached:
+        one that still has every step's checkpoint, although they all share a key.
+        """
+        began = time.monotonic()
+        self._next_offset = self._log.offsets(self._topic, [self._shard], OffsetSpec.earliest())[self._shard]
+        span = self._unread()
+        progress.begin(f"Reading shard {self._shard}'s state", len(span))
+        self._read(span, progress)
+        while not self._read(self._unread(), progress):
+            pass
+        if (time.monotonic() - began) * 1000 > TOMBSTONE_RETENTION_MS:
+            raise Unavailable(
+                f"Reading {self._topic} took longer than its tombstones last, so deleted jobs may seem to "
+                "exist. Run this nearer to the brokers."
+            )
+
+    def has_reached(self, step: int, patience_seconds: float) -> bool:
+        """Whether the shard has committed that step by now. The copy stays as it is."""
+        for batch in self._log.batches({self._shard: self._unread(patience_seconds)}, self._topic):
+            checkpoints = (message.value() for message in batch if message.key() == keys.CHECKPOINT)
+            if any(found is not None and found.step >= step for found in map(_checkpoint, checkpoints)):
+                return True
+        return False
+
+    def _unread(self, patience_seconds: float = 1) -> range:
+        ends = self._log.committed_ends(self._topic, [self._shard], patience_seconds)
+        return range(self._next_offset, ends[self._shard])
+
+    def _read(self, span: range, progress: Progress) -> bool:
+        """Returns whether no step's checkpoint was missing."""
+        is_whole = True
+        for batch in self._log.batches({self._shard: span}, self._topic):
+            for message in batch:
+                key = message.key() or b""
+                checkpoint = _checkpoint(message.value()) if key == keys.CHECKPOINT else None
+                self.ends_in_checkpoint = checkpoint is not None
+                if checkpoint is not None:
+                    is_whole &= checkpoint.step == self.checkpoint.step + 1
+                    self.checkpoint = checkpoint
+                elif key.startswith(_COMPARED):
+                    self.records.put(key, message.value())
+            progress.advance(len(batch))
+        self._next_offset = span.stop
+        return is_whole
+
+
+def _checkpoint(value: bytes | None) -> Checkpoint | None:
+    try:
+        return msgpack.decode(value or b"", type=Checkpoint)
+    except DecodeError:
+        return None
