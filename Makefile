@@ -4,7 +4,7 @@ PYTEST_ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: test lint demo bench format constraints install
+.PHONY: test lint demo bench chaos simulate format constraints install
 
 test: lint
 	$(BIN)/pytest $(PYTEST_ARGS)
@@ -19,7 +19,13 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/demo/run.py
 
 bench: $(INSTALLED)
-	$(BIN)/python -m bench
+	$(BIN)/python -m bench $(BENCH_ARGS)
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m faults.chaos $(CHAOS_ARGS)
+
+simulate: $(INSTALLED)
+	$(BIN)/python -m faults.simulation --seeds 10000
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .

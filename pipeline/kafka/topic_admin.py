@@ -54,6 +54,10 @@ class TopicAdmin:
             if error_of(error).code() != KafkaError.INVALID_PARTITIONS:  # another process was first
                 raise
 
+    def delete(self, topics: Iterable[str]) -> None:
+        for deletion in self.client.delete_topics(list(topics)).values():
+            deletion.result()
+
     def configs(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
         answers = self.client.describe_configs(resources, request_timeout=REQUEST_TIMEOUT_SECONDS)

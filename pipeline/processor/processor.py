@@ -23,6 +23,8 @@ from pipeline.processor.restoring import namespace_path
 from pipeline.processor.shard import Observer, Services, Shard
 from pipeline.processor.shared_namespace import SharedNamespace
 from pipeline.processor.trimming import trim_input
+from pipeline.relays.blob_collector import collecting_blobs
+from pipeline.relays.notifier import notifying
 from pipeline.settings import Settings
 from pipeline.wire.factory import publish_schemas
 
@@ -81,6 +83,8 @@ class Processor:
         background.repeat("provisioner", provisioner.poll)
         background.repeat("partitions", lambda: _count_partitions(services), _LOOK_FOR_PARTITIONS_SECONDS)
         background.repeat("trimmer", lambda: self._trim(admin), _TRIM_SECONDS)
+        cleanup.enter_context(notifying(namespace))
+        cleanup.enter_context(collecting_blobs(namespace))
         return services
 
     def _reconcile(self, ownership: Ownership, services: Services) -> None:

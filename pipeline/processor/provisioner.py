@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from confluent_kafka import KafkaException
 
 from pipeline.errors import PipelineError
+from pipeline.kafka.config_records import queue_key
 from pipeline.kafka.layout import queue_topics
 from pipeline.kafka.namespace import Namespace
 from pipeline.kafka.topic_admin import TopicAdmin
@@ -18,6 +19,7 @@ from pipeline_state.records.rejections import quoted
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 60
 _RECHECK_SECONDS = 60
+_RETIRE_AFTER_SECONDS = 3
 
 log = logging.getLogger("pipeline.processor")
 
@@ -31,13 +33,21 @@ class Provisioner:
         self._wanted: dict[int, frozenset[str]] = {}  # by shard
         self._checked: dict[str, tuple[QueuePolicy, float]] = {}  # under which policy, and until when
         self._pauses: dict[str, tuple[float, float]] = {}  # how long the last one was, and its end
+        self._retiring: dict[str, float] = {}
         self._changing = threading.Lock()
         self.news = threading.Event()
 
-    def want(self, shard: int, queues: Collection[str]) -> None:
-        if self._wanted.get(shard) != queues:
-            self._wanted[shard] = frozenset(queues)
-            self.news.set()
+    def want(self, shard: int, queues: Collection[str]) -> bool:
+        """Returns whether the shard's queues have changed."""
+        if self._wanted.get(shard) == queues:
+            return False
+        self._wanted[shard] = frozenset(queues)
+        self.news.set()
+        return True
+
+    def retire(self, queues: Iterable[str]) -> None:
+        """For queues that were deleted. One that is in use again within moments keeps its topics."""
+        self._retiring |= dict.fromkeys(queues, time.monotonic() + _RETIRE_AFTER_SECONDS)
 
     def blame(self, topics: Collection[str], reason: str) -> None:
         """Holds back the queues of topics that failed a step, until a later probe succeeds."""
@@ -52,6 +62,10 @@ class Provisioner:
         self._forget(self._checked.keys() - wanted)
         for queue in self.problems.keys() - wanted:
             del self.problems[queue]
+        for queue, at in self._retiring.copy().items():
+            if time.monotonic() > at:
+                del self._retiring[queue]
+                self._delete_topics(queue)
         # Those that wait for their first topics go before any routine check.
         for queue in sorted(wanted, key=self.deliverable.__contains__):
             policy, until = self._checked.get(queue, (None, 0))
@@ -88,6 +102,17 @@ class Provisioner:
                 return
             self.deliverable = {**self.deliverable, policy.name: count}
         self._on_change()
+
+    def _delete_topics(self, queue: str) -> None:
+        try:
+            self._namespace.refresh()
+            if queue_key(queue) not in self._namespace.queues:
+                self._admin.delete(
+                    spec.name for spec in queue_topics(self._namespace.topics, self._policy(queue))
+                )
+        except (KafkaException, PipelineError) as error:
+            fields = {"event": "topics_kept", "queue": queue}
+            log.warning("Queue %s is deleted, but its topics stay: %s", quoted(queue), error, extra=fields)
 
     def _hold_back(self, queue: str, reason: str) -> None:
         last_seconds, _ = self._pauses.get(queue, (_FIRST_RETRY_SECONDS / 2, 0))

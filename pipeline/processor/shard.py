@@ -155,7 +155,10 @@ class Shard:
             if stepper.checkpoint is not committed:
                 self.step_bytes = min(STEP_BYTES, self.step_bytes + self.step_bytes // 8)
             clock.observe(stepper.latest_append_at)
-            services.provisioner.want(self.number, engine.state.queues.keys())
+            if services.provisioner.want(self.number, engine.state.queues.keys()):
+                services.provisioner.retire(
+                    fact.queue or "" for fact in effects.facts if fact.fact == "queue_deleted"
+                )
             log_decisions(effects)
             for observe in services.observers:
                 observe(self, engine, effects)

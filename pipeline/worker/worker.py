@@ -18,6 +18,7 @@ from pipeline.blobs import BlobStore
 from pipeline.errors import SetupError, error_for
 from pipeline.kafka.namespace import Namespace
 from pipeline.kafka.reading import offsets_of, unavailable
+from pipeline.relays.dead_hooks import running_dead_hooks
 from pipeline.worker.agenda import Agenda
 from pipeline.worker.burst import Burst
 from pipeline.worker.desk import Desk
@@ -70,6 +71,10 @@ class Worker:
                 if rejection := check_queue(namespace.policies.for_queue(queue)):
                     raise error_for(rejection)
             desk = self.desk = self._open_pool(cleanup)
+            on_dead = self.app._catalog.on_dead
+            cleanup.enter_context(
+                running_dead_hooks(namespace, on_dead, self.queues, catch_up=self.options.burst)
+            )
             try:
                 listener = self._connect(cleanup, namespace, desk)
             except KafkaException as error:
