@@ -1,6 +1,7 @@
 """Creates a namespace. Any number of processes may do so at once, and again."""
 
 import logging
+import time
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaException
@@ -18,6 +19,8 @@ from pipeline.wire.schemas import published_schemas
 from pipeline.wire.topics import Topics
 from pipeline_state.records.policies import Policies
 
+_RETRY_SECONDS = 0.2
+
 log = logging.getLogger("pipeline.kafka")
 
 
@@ -25,10 +28,14 @@ def create_namespace(settings: Settings, timeout_seconds: float = REQUEST_TIMEOU
     """Makes whatever is missing, and publishes this release's schemas. Returns the shard count."""
     admin = TopicAdmin(settings)
     admin.broker_count(timeout_seconds)
-    try:
-        return _create(settings, admin)
-    except KafkaException as error:
-        raise unavailable(error, f"creating the namespace {settings.namespace!r}") from None
+    deadline = time.monotonic() + timeout_seconds
+    while True:
+        try:
+            return _create(settings, admin)
+        except KafkaException as error:  # a broker that has just started answers before it leads
+            if time.monotonic() > deadline:
+                raise unavailable(error, f"creating the namespace {settings.namespace!r}") from None
+        time.sleep(_RETRY_SECONDS)
 
 
 def _create(settings: Settings, admin: TopicAdmin) -> int:

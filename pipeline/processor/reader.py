@@ -10,7 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartitio
 
 from pipeline.kafka.clients import new_consumer, poll_batch
 from pipeline.kafka.reading import Partition
-from pipeline.processor.inbox import FULL_BYTES, Feed, Inbox, Incoming
+from pipeline.processor.inbox import FULL_BYTES, Feed, Headers, Inbox, Incoming
 from pipeline.settings import Settings
 
 _POLL_SECONDS = 0.05
@@ -64,7 +64,7 @@ class Reader:
             return None
         gap_from = self._gaps.pop(partition, None) if self._gaps else None
         offset, at = message.offset() or 0, message.timestamp()[1]
-        feed.add(Incoming(topic, number, offset, at, message.value(), message.headers(), gap_from))  # type: ignore[arg-type]
+        feed.add(Incoming(topic, number, offset, at, message.value(), _headers_of(message), gap_from))
         return partition
 
     def _recover(self, feed: Feed, error: KafkaError) -> None:
@@ -100,3 +100,10 @@ class Reader:
         for partition in partitions:
             del self._feeds[partition]
             self._gaps.pop(partition, None)
+
+
+def _headers_of(message: Message) -> Headers | None:
+    try:
+        return message.headers()  # type: ignore[return-value]
+    except (SystemError, UnicodeDecodeError):  # a name that is not UTF-8 must not cost the processor
+        return None

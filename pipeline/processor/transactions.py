@@ -13,6 +13,7 @@ from pipeline.wire.topics import Topics
 from pipeline_state.store.disk import Change, OutsideFailure
 
 TRANSACTION_TIMEOUT_SECONDS = 15
+_SLOW_COMMIT_SECONDS = 0.5
 
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
 # These come to the bystanders of a failed transaction too.
@@ -69,7 +70,7 @@ class Transactions:
             for key, value in state[:-1]:
                 produce(state_topic, value, key, shard)
             produce(state_topic, state[-1][1], state[-1][0], shard, on_delivery=self._note_last)
-            self._producer.commit_transaction(TRANSACTION_TIMEOUT_SECONDS)
+            self._finish(deliveries)
         except KafkaException as error:
             self._producer.poll(0)
             raise CommitFailed(error_of(error), self._failed_topics) from None
@@ -85,6 +86,18 @@ class Transactions:
         self._producer.purge()
         self._producer.poll(0)
         del self._producer
+
+    def _finish(self, deliveries: Sequence[Outgoing]) -> None:
+        """librdkafka would wait out the timeout for a deleted topic, and hold up the shard's other queues."""
+        try:
+            self._producer.commit_transaction(_SLOW_COMMIT_SECONDS)
+        except KafkaException as error:
+            if not error_of(error).retriable():
+                raise
+            self._partitions.clear()
+            for topic, _, _, partition, _ in deliveries:
+                self._require(topic, partition)
+            self._producer.commit_transaction(TRANSACTION_TIMEOUT_SECONDS)  # resumes the same commit
 
     def _require(self, topic: str, partition: int) -> None:
         """A new topic or partition is looked up now, or librdkafka would take up to a second to notice it."""
