@@ -86,11 +86,17 @@ class Admission:
         if not self._link.is_ready:
             return None
         policies = self._link.policies()
+        if policies.reads_payload(record.type):
+            record, violation = _typed(record, policies)
+            if violation is not None:
+                return None
         record = _addressed(record, policies, send_id)
         return None if self._check(record, policies) else record
 
     def admit(self, record: Enqueue, send_id: int) -> Enqueue:
         policies = self._link.policies()
+        if policies.reads_payload(record.type):  # first, since the processor cannot see into a blob
+            record = self._under_type_policy(record, policies)
         # A batch is folded by the processor, which must see its payload.
         blob = self._link.claim_check(record.payload) if record.payload and record.batch is None else None
         if blob is not None:
@@ -108,6 +114,16 @@ class Admission:
             raise error_for(rejection)
         return addressed
 
+    def _under_type_policy(self, record: Enqueue, policies: PolicyBook) -> Enqueue:
+        typed, violation = _typed(record, policies)
+        if violation is not None and time.monotonic() > self._trusted_until:
+            policies = self._link.policies(fresh=True)
+            self._trusted_until = time.monotonic() + _TRUST_POLICIES_SECONDS
+            typed, violation = _typed(record, policies)
+        if violation is not None:
+            raise error_for(violation)
+        return typed
+
     def _check(self, record: Enqueue, policies: PolicyBook) -> Rejection | None:
         return limits.check(record, policies.for_queue(record.queue or ""), self._link.now_ms())
 
@@ -124,6 +140,10 @@ def explain(error: Exception, link: Link) -> NotStored:
     if isinstance(error, SetupError | Unavailable):  # raised before anything was sent
         return NotStored(str(error), maybe_stored=False)
     return NotStored(link.silence(), maybe_stored=True)
+
+
+def _typed(record: Enqueue, policies: PolicyBook) -> tuple[Enqueue, Rejection | None]:
+    return policies.types.complete(record) if policies.reads_payload(record.type) else (record, None)
 
 
 def _addressed(record: Enqueue, policies: PolicyBook, send_id: int) -> Enqueue:

@@ -33,13 +33,13 @@ class Namespace:
     def __init__(self, settings: Settings, *, warn: bool = False) -> None:
         self.settings = settings
         self.topics = Topics(settings.namespace)
-        self.codec = make_codec(settings, self._find_schema)
         self.troubles = Troubles(settings, warn=warn)
         self.is_ready = False
         self.shards = 0
         self.policies = PolicyBook(Policies())
         self.queues: dict[str, str] = {}  # by key, in the order in which they were claimed
         self.schemas: dict[str, str] = {}  # by key
+        self.codec = make_codec(settings, self._find_schema, self.schemas, self.refresh)
         self.on_change: Callable[[], None] = lambda: None
         self._position = 0
         self._problem: PipelineError | None = None

@@ -33,6 +33,7 @@ class Feed:
         self.next_offset = next_offset  # the first that no step has taken
         self.delay_ms = delay_ms
         self._records: deque[Incoming] = deque()
+        self._held_until = 0
         # Two counters, so that each has one writing thread.
         self._added_bytes = self._taken_bytes = 0
 
@@ -47,17 +48,23 @@ class Feed:
     def due_at(self) -> int | None:
         if not self._records:
             return None
-        return self._records[0].at + self.delay_ms if self.delay_ms else 0
+        return self._records[0].at + self.delay_ms if self.delay_ms else self._held_until
 
     def take(self, now: int) -> Iterator[Incoming]:
         """The records that are here and due, for as long as the caller reads."""
-        for _ in range(len(self._records)):
+        for _ in range(len(self._records) if now >= self._held_until else 0):
             if self.delay_ms and self._records[0].at + self.delay_ms > now:
                 return
             record = self._records.popleft()
             self._taken_bytes += _RECORD_BYTES + len(record.value or b"")
             self.next_offset = record.offset + 1
             yield record
+
+    def put_back(self, record: Incoming, until: int) -> None:
+        """Undoes the taking of the last record, and gives nothing more for a while."""
+        self._records.appendleft(record)
+        self._taken_bytes -= _RECORD_BYTES + len(record.value or b"")
+        self.next_offset, self._held_until = record.offset, until
 
 
 class Inbox:

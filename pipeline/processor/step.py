@@ -21,6 +21,7 @@ from pipeline_state.store.disk import Change
 CHECKPOINT_EVERY_MS = MINUTE_MS
 # Enqueues get only part of a step, so that during a burst workers hear back often.
 _ENQUEUE_SHARE = 4
+_HOLD_MS = 500
 
 
 class ShardLog(Protocol):
@@ -89,6 +90,7 @@ class Stepper:
     def _read_input(self) -> None:
         self._read(self.inbox.urgent)
         self.engine.journal.room_bytes = self.step_bytes // _ENQUEUE_SHARE
+        self._router.resume_parked()
         feeds = self.inbox.enqueues
         self._first_feed = (self._first_feed + 1) % len(feeds)
         self._read(feeds[self._first_feed :] + feeds[: self._first_feed])
@@ -99,7 +101,9 @@ class Stepper:
         for feed in feeds:
             for record in feed.take(journal.now):
                 self.latest_append_at = max(self.latest_append_at, record.at)
-                self._router.route(record)
+                if not self._router.route(record):  # it must be parked, and there is no room
+                    feed.put_back(record, journal.now + _HOLD_MS)
+                    break
                 if not journal.has_room():
                     break
 

@@ -22,8 +22,10 @@ from pipeline.kinds.kind import Kind
 from pipeline.telemetry.tracing import is_tracing, traced
 from pipeline.worker import endings, futures
 from pipeline.worker.run import Run
+from pipeline_state.contracts.encodings import is_avro
 from pipeline_state.records.commands import Outcome
 from pipeline_state.records.messages import OfferedJob
+from pipeline_state.records.options import BlobReference
 
 
 class Executor:
@@ -41,6 +43,7 @@ class Executor:
             blobs,
             on_error,
         )
+        self._policies = catalog.policies
 
     def adopt_tracing(self) -> None:
         """Call it after the start-up hooks, which may be what sets a tracer provider."""
@@ -118,13 +121,22 @@ class Executor:
         return kind, kind and (kind.rollback_handler if job.rollback else kind.handler)
 
     def _arguments(self, job: OfferedJob, kind: Kind[..., Any]) -> Call:
-        if job.blob is None:
-            return kind.signature.decode(job.payload, job.encoding)
+        payload = job.payload if job.blob is None else self._fetch(job.blob)
+        try:
+            return kind.signature.decode(payload, job.encoding)
+        except UnsupportedEncoding:
+            if payload is None or not is_avro(job.encoding):
+                raise
+        from pipeline.contracts.arguments import avro_arguments
+
+        return avro_arguments(kind.signature, job.type, payload, self._policies)
+
+    def _fetch(self, blob: BlobReference) -> bytes:
         if self._blobs is None:
             raise SetupError(
                 "The payload is in a blob store. Give workers the producers' PIPELINE_BLOB_STORE."
             )
-        return kind.signature.decode(self._blobs.get(job.blob), job.encoding)
+        return self._blobs.get(blob)
 
     def _unloadable(self, run: Run, error: BaseException) -> Outcome:
         """Arguments that do not fit may fit the next deploy, so they are retried whatever `retry_on` says."""
