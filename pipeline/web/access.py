@@ -1,0 +1,131 @@
+"""Who a request is from, and which host names it may use."""
+
+import hmac
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from inspect import isawaitable
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import Literal, get_args
+
+from starlette.requests import Request
+
+from pipeline.errors import InvalidOption
+from pipeline.kinds.checks import check_choice, check_name
+from pipeline.kinds.errors import invalid_option
+
+Role = Literal["viewer", "operator"]
+
+SESSION_SECONDS = 12 * 3600
+MAKE_A_TOKEN = "Make one with `openssl rand -hex 24`."
+
+_TOKEN = re.compile(r"[\w.~+/=-]{20,512}", re.ASCII)
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(:\d*)?", re.ASCII)
+_SESSION = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
+
+
+@dataclass(frozen=True)
+class Visitor:
+    """History names them as the author of their changes. A viewer can make none."""
+
+    name: str
+    role: Role
+
+    def __post_init__(self) -> None:
+        check_name("Visitor(name)", self.name)
+        check_choice("Visitor(role)", self.role, get_args(Role))
+
+
+Identify = Callable[[Request], Visitor | Awaitable[Visitor | None] | None]
+
+_LOCAL_OPERATOR = Visitor("web", "operator")
+
+
+class Access:
+    def __init__(
+        self,
+        tokens: Mapping[Role, Mapping[str, str]],
+        identify: Identify | None,
+        hosts: Iterable[str],
+        namespace: str,
+    ) -> None:
+        self.cookie_name = f"pipeline-session-{namespace}"  # cookies are shared between ports
+        self._identify = identify
+        self._hosts = {"localhost", *map(_checked_host, [hosts] if isinstance(hosts, str) else hosts)}
+        self._visitors: dict[bytes, Visitor] = {}
+        for role, named in tokens.items():
+            for name, token in named.items():
+                self._add(Visitor(name, role), token)
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self._visitors)
+
+    @property
+    def is_local_only(self) -> bool:
+        return not self._visitors and self._identify is None
+
+    def allows_host(self, header: str) -> bool:
+        """A hostile site can point a name of its own at this server. It cannot do that with an address."""
+        if (found := _HOST.fullmatch(header.lower())) is None:
+            return False
+        name = (found[1] or found[2]).removesuffix(".")
+        return name in self._hosts or "*" in self._hosts or _address(name) is not None
+
+    async def visitor_of(self, request: Request) -> Visitor | None:
+        if self.is_local_only:
+            return _LOCAL_OPERATOR if request.client and is_loopback(request.client.host) else None
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and (visitor := self.owner_of(token.strip())):
+            return visitor
+        if visitor := self._resume(request.cookies.get(self.cookie_name, "")):
+            return visitor
+        found = None if self._identify is None else self._identify(request)
+        return await found if isawaitable(found) else found
+
+    def owner_of(self, token: str) -> Visitor | None:
+        given = token.encode(errors="replace")
+        return next((who for known, who in self._visitors.items() if hmac.compare_digest(known, given)), None)
+
+    def new_session(self, token: str) -> str:
+        """It is signed with the token and does not hold it, so any replica can check it, with no store."""
+        return _session(token.encode(), str(int(time.time()) + SESSION_SECONDS))
+
+    def _resume(self, session: str) -> Visitor | None:
+        if (found := _SESSION.fullmatch(session)) and int(found[1]) > time.time():
+            for token, visitor in self._visitors.items():
+                if hmac.compare_digest(_session(token, found[1]), session):
+                    return visitor
+        return None
+
+    def _add(self, visitor: Visitor, token: object) -> None:
+        whose = f"The token of {visitor.role} {visitor.name!r}"
+        if not isinstance(token, str) or not _TOKEN.fullmatch(token):
+            raise InvalidOption(f"{whose} must be 20 to 512 letters, digits or -._~+/=. {MAKE_A_TOKEN}")
+        if other := self._visitors.get(token.encode()):
+            raise InvalidOption(f"{whose} is also that of {other.role} {other.name!r}. {MAKE_A_TOKEN}")
+        self._visitors[token.encode()] = visitor
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address is not None and (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _address(text: str) -> IPv4Address | IPv6Address | None:
+    with suppress(ValueError):
+        return ip_address(text)
+    return None
+
+
+def _checked_host(name: str) -> str:
+    found = _HOST.fullmatch(name.lower())
+    if name != "*" and _address(name) is None and (found is None or found[3]):
+        raise invalid_option("hosts", "a name with no scheme or port, such as 'jobs.example.com'", name)
+    return name.lower().removesuffix(".")
+
+
+def _session(token: bytes, expiry: str) -> str:
+    return f"{expiry}.{hmac.digest(token, f'session until {expiry}'.encode(), 'sha256').hex()}"

@@ -1,0 +1,9 @@
+"""The dashboard. Pages are rendered here and work without scripts, which only keep them fresh."""
+
+from fastapi import APIRouter
+
+from pipeline.web.pages import changes, enqueue, job, jobs, listings, queues, sessions
+
+router = APIRouter()
+for _part in (queues, jobs, job, changes, listings, enqueue, sessions):
+    router.include_router(_part.router)

@@ -1,0 +1,80 @@
+"""The enqueue form."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from pydantic import ValidationError
+from uuid_utils import uuid7
+
+from pipeline.errors import PipelineError
+from pipeline.kinds.errors import invalid_option
+from pipeline.kinds.values import Payload
+from pipeline.web.backend import TheBackend
+from pipeline.web.filters import Priority, Strict, pairs
+from pipeline.web.pages.rendering import go_back, page
+from pipeline.web.problems import problem_of, status_of
+from pipeline.web.sending import send_one
+from pipeline.wire.json_bounds import is_deeper_than
+from pipeline.wire.limits import MAX_JSON_DEPTH
+from pipeline_state.records.options import JSON
+
+_NOTICES = {
+    "accepted": "Enqueued.",
+    "duplicate": "It is a duplicate. This is the job that was there.",
+    "folded": "It was folded into this job.",
+    "stored": "Kafka has the job. It will be taken once a processor is back.",
+}
+
+router = APIRouter()
+
+
+class JobForm(Strict):
+    type: str
+    payload: str | None = None
+    queue: str | None = None
+    id: str | None = None
+    priority: Priority | None = None
+    delay: str | None = None
+    timeout: str | None = None
+    max_attempts: int | None = None
+    key: str | None = None
+    unique_key: str | None = None
+    custom: str | None = None
+
+
+@router.get("/enqueue")
+def show_form(request: Request, type: str = "", queue: str = "") -> Response:
+    """The form comes with an id, so that sending it twice gives one job."""
+    return page(
+        request, "enqueue.html", given={"type": type, "queue": queue, "id": str(uuid7())}, mistake=None
+    )
+
+
+@router.post("/enqueue")
+async def enqueue(request: Request, backend: TheBackend) -> Response:
+    async with request.form(max_files=0, max_fields=100) as form:
+        given = {name: text for name, value in form.items() if (text := str(value).strip())}
+    try:
+        options: dict[str, Any] = JobForm.model_validate(given).model_dump(exclude_none=True)
+        if "custom" in options:
+            options["custom"] = pairs("custom", filter(None, map(str.strip, options["custom"].splitlines())))
+        job = backend.app.prepare(options.pop("type"), _payload(options.pop("payload", None)), **options)
+        answer = await send_one(backend, job.record)
+    except (ValidationError, PipelineError) as error:
+        return page(request, "enqueue.html", status=status_of(error), given=given, mistake=problem_of(error))
+    place = urlencode({"queue": answer.queue, "id": answer.id})
+    return go_back(request, f"/job?{place}", _NOTICES[answer.outcome])
+
+
+def _payload(text: str | None) -> Payload | None:
+    if text is None:
+        return None
+    data = text.encode(errors="replace")
+    if is_deeper_than(MAX_JSON_DEPTH, data):
+        raise invalid_option("payload", f"at most {MAX_JSON_DEPTH} levels of nesting", text)
+    try:
+        return Payload(msgspec.json.format(data, indent=-1), JSON)
+    except msgspec.DecodeError as error:
+        raise invalid_option("payload", 'JSON, such as {"user_id": 42}', text, f"({error})") from None

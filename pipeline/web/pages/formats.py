@@ -1,0 +1,142 @@
+"""The templates' filters: numbers, times, JSON and traces as people read them."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+from markupsafe import Markup, escape
+
+from pipeline.audit import narration
+from pipeline.kinds.values import Payload
+from pipeline.logs import plain
+from pipeline_state.priorities import NAMED_PRIORITIES
+
+LONGEST_CODE = 20_000  # characters
+
+_PRIORITY_NAMES = {number: name for name, number in NAMED_PRIORITIES.items()}
+_JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(:?)|(-?[0-9][0-9.eE+-]*|true|false|null)')
+_FRAME = re.compile(r'\s*File "|Traceback |\s*[~^]+$|The above exception|During handling')
+
+
+def visible(text: str) -> str:
+    return text if text.isprintable() else "\n".join(map(plain, text.replace("\r\n", "\n").split("\n")))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.{1 + (value < 1)}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def length_of_time(length_ms: float) -> str:
+    return re.sub(r"(?<=[a-z])(?=[0-9])", " ", narration.length(max(0, round(length_ms))))
+
+
+def relative(at: datetime) -> str:
+    age_seconds = int((datetime.now(UTC) - at).total_seconds())
+    if age_seconds == 0:
+        return "just now"
+    size_seconds = abs(age_seconds)
+    text = length_of_time(1000 * (size_seconds if size_seconds < 600 else size_seconds // 60 * 60))
+    return f"{text} ago" if age_seconds > 0 else f"in {text}"
+
+
+def moment(at: datetime | None, pattern: str | None = None) -> Markup:
+    """By default relative to now. The title has it in full, and the script adds the viewer's zone."""
+    if at is None:
+        return Markup("")
+    at = at.astimezone(UTC)
+    text = relative(at) if pattern is None else at.strftime(pattern)
+    exact = at.isoformat(timespec="milliseconds")
+    return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(exact.replace("+00:00", "Z"), text)
+
+
+def age(at: datetime) -> str:
+    return length_of_time((datetime.now(UTC) - at) // timedelta(seconds=1) * 1000)
+
+
+def size(size_bytes: int) -> str:
+    if size_bytes < 1024:
+        return counted(size_bytes, "byte")
+    return f"{size_bytes / 1024:,.1f} KiB" if size_bytes < 2**20 else f"{size_bytes / 2**20:,.1f} MiB"
+
+
+def first_line(text: str, most: int = 160) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+def compact(value: object) -> str:
+    if isinstance(value, Payload):
+        return f"{size(len(value.data))} of {value.encoding}"
+    return msgspec.json.format(_encoded(value), indent=0).decode()
+
+
+def coloured(value: object) -> Markup:
+    text = msgspec.json.format(_encoded(value)).decode()
+    parts: list[str] = []
+    shown, end = visible(text[:LONGEST_CODE]), 0
+    for token in _JSON_TOKEN.finditer(shown):
+        kind = "literal" if token[3] else "name" if token[2] else "string"
+        parts += [shown[end : token.start()], Markup('<span class="{}">{}</span>').format(kind, token[0])]
+        end = token.end()
+    rest = f"\n… and {len(text) - LONGEST_CODE:,} more characters" if len(text) > LONGEST_CODE else ""
+    return Markup().join([*parts, shown[end:], rest])
+
+
+def trace(text: str) -> Markup:
+    """Dims the lines that say where, so that the code stands out."""
+    lines = visible(text.rstrip()).split("\n")
+    dimmed = Markup('<span class="frame">{}</span>')
+    return Markup("\n").join(dimmed.format(line) if _FRAME.match(line) else escape(line) for line in lines)
+
+
+def setting(value: object, name: str) -> str:
+    """A policy's or an option's value, in the unit that its name ends with."""
+    if type(value) is int and name.endswith("_ms"):
+        return "for ever" if value < 0 else length_of_time(value)
+    if type(value) is int and name.endswith("_bytes"):
+        return size(value)
+    if type(value) is int and name.endswith("priority"):
+        return priority(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{key.removesuffix('_ms')} {setting(each, key)}" for key, each in value.items())
+    if isinstance(value, list):
+        return ("; " if any(isinstance(each, dict) for each in value) else ", ").join(
+            setting(each, "") for each in value
+        ) or "none"
+    return value if isinstance(value, str) else "unset" if value is None else compact(value)
+
+
+def priority(value: int) -> str:
+    return _PRIORITY_NAMES.get(value, str(value))
+
+
+def _encoded(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=repr)
+    except TypeError:  # MessagePack allows keys that JSON does not
+        return msgspec.json.encode(repr(value))
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    each.__name__: each
+    for each in (
+        age,
+        coloured,
+        compact,
+        counted,
+        first_line,
+        length_of_time,
+        moment,
+        number,
+        priority,
+        setting,
+        size,
+        trace,
+    )
+}

@@ -1,0 +1,138 @@
+"""One job's page. The shard says where the job stands, and history how it got there: either may be enough."""
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from pipeline.admin import JobDetails
+from pipeline.audit import Entry, Timeline
+from pipeline.audit.documents import fact_document, job_document
+from pipeline.client.job_info import JobInfo
+from pipeline.errors import JobNotFound, PipelineError, Rejected, SetupError, Unavailable
+from pipeline.kinds.checks import check_name
+from pipeline.kinds.values import Payload
+from pipeline.web.api.jobs import download
+from pipeline.web.backend import Backend, TheAdmin, TheBackend
+from pipeline.web.pages.lookups import Lookups
+from pipeline.web.pages.rendering import page
+from pipeline.web.pages.story import FIRST_ROWS, story_of
+from pipeline_state.lifecycle import FINISHED
+
+router = APIRouter()
+
+# A change in any of these comes with a fact.
+_VERSION_FIELDS = (
+    *("state", "attempts", "snoozes", "losses", "priority", "scheduled_for", "started_at", "finished_at"),
+    *("cancel_requested", "options", "retain_until", "payload_size_bytes"),
+)
+
+
+@dataclass
+class Findings:
+    live: JobDetails | None = None
+    absence: PipelineError | None = None  # why the shard gave no job
+    timelines: list[Timeline] = field(default_factory=list)
+    history_problem: PipelineError | None = None
+    is_reading: bool = False
+
+    @property
+    def timeline(self) -> Timeline | None:
+        """The id's latest use."""
+        fitting = [each for each in self.timelines if self.live is None or each.job_id == self.live.id]
+        return fitting[-1] if fitting else None
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [] if self.timeline is None else self.timeline.entries
+
+    @property
+    def job(self) -> JobDetails | None:
+        """History has the payload and the errors that a receipt lacks, but may have been told no result."""
+        if self.is_stored or self.timeline is None or self.timeline.replayed is None:
+            return self.live
+        document = job_document(self.timeline.replayed)
+        remembered = JobDetails(**{name: document[name] for name in JobInfo.__dataclass_fields__})
+        if self.live is None:
+            return remembered
+        return (
+            replace(remembered, result=self.live.result) if remembered.state == self.live.state else self.live
+        )
+
+    @property
+    def is_stored(self) -> bool:
+        """And not known only by its receipt."""
+        return self.live is not None and self.live.max_attempts is not None
+
+
+@router.get("/job")
+def show_job(request: Request, backend: TheBackend, id: str, queue: str | None = None) -> Response:
+    asked_id = id if queue else id.strip()  # only the search box gives no queue, and a paste may bring spaces
+    found = _look_up_live(backend, asked_id, queue)
+    job_id, queue = (asked_id, queue) if found.live is None else (found.live.id, found.live.queue)
+    version = repr([getattr(found.live, name, None) for name in _VERSION_FIELDS])
+    lookups: Lookups = request.app.state.lookups
+    try:
+        found.timelines, found.is_reading = lookups.timelines(job_id, queue, version)
+    except PipelineError as error:
+        found.history_problem = error
+
+    if (job := found.job) is None:
+        return _missing(request, found, job_id)
+    story = story_of(found.entries, job.errors, time.time_ns() // 1_000_000)
+    is_unreachable = isinstance(found.absence, Unavailable | SetupError)
+    return page(
+        request,
+        "job.html",
+        job=job,
+        asked_id=asked_id,
+        found=found,
+        story=story,
+        first_rows=FIRST_ROWS,
+        is_opaque=isinstance(job.payload, Payload),
+        is_unreachable=is_unreachable,
+        is_live=job.state not in FINISHED or found.is_reading or is_unreachable,
+    )
+
+
+@router.get("/job/download")
+def download_job(backend: TheBackend, id: str, queue: str | None = None) -> Response:
+    found = _look_up_live(backend, id, queue)
+    job_id, queue = (id, queue) if found.live is None else (found.live.id, found.live.queue)
+    found.timelines = backend.history().job(job_id, queue).timelines
+    if (job := found.job) is None:
+        raise found.absence or JobNotFound(f"There is no job {id!r}.")
+    document: dict[str, Any] = {"job": job, "history": list(map(fact_document, found.entries))}
+    body = msgspec.json.format(msgspec.json.encode(document, enc_hook=repr))
+    headers = {"Content-Disposition": 'attachment; filename="job.json"'}
+    return Response(body, headers=headers, media_type="application/json")
+
+
+@router.get("/job/payload")
+def download_payload(admin: TheAdmin, id: str, queue: str | None = None) -> Response:
+    return download(admin.payload(id, queue))
+
+
+def _look_up_live(backend: Backend, id: str, queue: str | None) -> Findings:
+    job_id, admin = check_name("id", id), backend.admin()
+    queue = None if queue is None else check_name("queue", queue)
+    try:
+        return Findings(live=admin.job(job_id, queue))
+    except (JobNotFound, Rejected, Unavailable, SetupError) as error:
+        return Findings(absence=error)
+
+
+def _missing(request: Request, found: Findings, job_id: str) -> Response:
+    if isinstance(found.absence, Unavailable | SetupError):
+        raise found.absence
+    rejection = next(
+        (entry.fact.rejection for entry in reversed(found.entries) if entry.fact.rejection), None
+    )
+    refusal = found.absence if isinstance(found.absence, Rejected) else None
+    why = (refusal and f"{type(refusal).__name__}: {refusal}") or (
+        rejection and f"{rejection.reason}: {rejection.message}"
+    )
+    status = 200 if why or found.is_reading else 404
+    return page(request, "no_job.html", status=status, id=job_id, why=why, found=found)

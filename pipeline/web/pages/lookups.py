@@ -1,0 +1,68 @@
+"""Reads jobs' histories in the background. History has no index, so a page must not wait for a long one."""
+
+import threading
+import time
+from collections.abc import Hashable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+
+from pipeline.audit import Timeline
+from pipeline.web.backend import Backend
+
+_PATIENCE_SECONDS = 1.5
+_FRESH_SECONDS = 20
+_MOST_KEPT = 32
+_MOST_AT_ONCE = 3
+
+
+@dataclass
+class _Reading:
+    version: Hashable
+    timelines: Future[list[Timeline]] = field(default_factory=Future)
+    ended_at: float | None = None
+    is_shown: bool = False
+
+    def is_stale(self, version: Hashable) -> bool:
+        """Each reading is shown once at least, or a job that changes faster than it is read never would be."""
+        if self.ended_at is None:
+            return False
+        if time.monotonic() > self.ended_at + _FRESH_SECONDS:
+            return True
+        return self.is_shown and (version != self.version or self.timelines.exception() is not None)
+
+
+class Lookups:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._readings: dict[tuple[str, str | None], _Reading] = {}
+        self._lock = threading.Lock()
+
+    def timelines(self, job_id: str, queue: str | None, version: Hashable) -> tuple[list[Timeline], bool]:
+        """What is known, and whether more is to come. `version` changes whenever the job does."""
+        reading = self._reading(job_id, queue, version)
+        if reading is None or not wait([reading.timelines], _PATIENCE_SECONDS).done:
+            return [], True
+        reading.is_shown = True
+        return reading.timelines.result(), reading.version != version
+
+    def _reading(self, job_id: str, queue: str | None, version: Hashable) -> _Reading | None:
+        with self._lock:
+            if (known := self._readings.get((job_id, queue))) is not None and not known.is_stale(version):
+                return known
+            ended = [place for place, reading in self._readings.items() if reading.ended_at is not None]
+            if len(self._readings) - len(ended) >= _MOST_AT_ONCE:
+                return None
+            for place in ended[:-_MOST_KEPT]:
+                del self._readings[place]
+            reading = self._readings[job_id, queue] = _Reading(version)
+        threading.Thread(
+            target=self._read, args=(reading, job_id, queue), name="history", daemon=True
+        ).start()
+        return reading
+
+    def _read(self, reading: _Reading, job_id: str, queue: str | None) -> None:
+        try:
+            reading.timelines.set_result(self._backend.history().job(job_id, queue).timelines)
+        except Exception as error:
+            reading.timelines.set_exception(error)
+        reading.ended_at = time.monotonic()

@@ -1,0 +1,67 @@
+// Conveniences. Listeners are on the document, since a refresh replaces elements.
+
+function on(type, selector, react) {
+  document.addEventListener(type, (event) => {
+    const element = event.target.closest?.(selector);
+    if (element) react(element, event);
+  });
+}
+
+document.getElementById("theme")?.removeAttribute("hidden");
+on("click", "#theme", () => {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = (document.documentElement.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  document.documentElement.dataset.theme = theme;
+  if (theme === system) localStorage.removeItem("pipeline-theme");
+  else localStorage.setItem("pipeline-theme", theme);
+});
+
+on("click", "[data-confirm]", (button, event) => {
+  if (!confirm(button.dataset.confirm)) event.preventDefault();
+});
+
+on("click", "[data-copy]", async (button) => {
+  // Over plain HTTP there is no clipboard, so the id is also selected.
+  getSelection().selectAllChildren(button.previousElementSibling);
+  await navigator.clipboard?.writeText(decodeURIComponent(button.dataset.copy));
+});
+
+on("mouseover", "time", (time) => {
+  time.title = `${time.dateTime}\n${new Date(time.dateTime).toLocaleString()} here`;
+});
+
+// Keeps blank fields out of the address, which people pass on.
+on("formdata", "form:not([method=post])", (_, { formData }) => {
+  const filled = [...formData].filter(([, value]) => value !== "");
+  for (const name of new Set(formData.keys())) formData.delete(name);
+  for (const [name, value] of filled) formData.append(name, value);
+});
+
+function countChoices(form) {
+  const boxes = [...form.querySelectorAll("[name=job]")];
+  const chosen = boxes.filter((box) => box.checked).length;
+  const all = form.querySelector("[data-all]");
+  if (!all) return;
+  all.checked = chosen === boxes.length;
+  all.indeterminate = chosen > 0 && !all.checked;
+  form.querySelector("[data-chosen]").textContent = `${chosen} selected`;
+  for (const button of form.querySelectorAll("button")) button.disabled = chosen === 0;
+}
+
+on("change", "[data-choices]", (form, { target }) => {
+  if (target.matches("[data-all]")) {
+    for (const box of form.querySelectorAll("[name=job]")) box.checked = target.checked;
+  }
+  countChoices(form);
+});
+addEventListener("pageshow", () => document.querySelectorAll("[data-choices]").forEach(countChoices));
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, textarea")) return;
+  event.preventDefault();
+  document.querySelector(".find input")?.focus();
+});
+
+document.querySelector(".side [aria-current]")?.parentElement.scrollTo({
+  left: document.querySelector(".side [aria-current]").offsetLeft - 100,
+});
