@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Self, Unpack
 
+from msgspec import structs
+
 from pipeline.admin import views
 from pipeline.admin.changes import carry_out, change_request
 from pipeline.admin.diagnosis import Diagnosis
@@ -234,13 +236,15 @@ class Admin:
         found = differences(old, merged(old, loaded, prune=prune))
         return PolicyChanges(version=old.version, differences=tuple(found))
 
-    def apply(self, file: PolicySource, *, prune: bool = False) -> PolicyChanges:
+    def apply(self, file: PolicySource, *, prune: bool = False, reason: str | None = None) -> PolicyChanges:
         """Publishes a policy file. Its entries replace their namesakes, and `prune` removes all others."""
         loaded, replaced = _loaded(file), []
+        actor, reason = self._actor or user_name(), None if reason is None else check_name("reason", reason)
 
         def change(old: Policies) -> Policies:
             replaced.append(old)  # again after each race with another apply
-            return merged(old, loaded, prune=prune)
+            new = merged(old, loaded, prune=prune)
+            return old if new == old else structs.replace(new, applied_by=actor, applied_because=reason)
 
         new = change_policies(self._namespace(), change)
         return PolicyChanges(version=new.version, differences=tuple(differences(replaced[-1], new)))

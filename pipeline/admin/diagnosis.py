@@ -18,8 +18,6 @@ from pipeline.kafka.namespace import Namespace
 from pipeline.kafka.reading import offsets_of
 from pipeline.kafka.topic_admin import TopicAdmin
 from pipeline.kinds.durations import describe
-from pipeline.redaction import redact_url
-from pipeline.wire.factory import publish_schemas
 from pipeline_state.priorities import MAX_PRIORITY, NAMED_PRIORITIES
 
 if TYPE_CHECKING:
@@ -71,8 +69,11 @@ class Diagnosis:
         return [Finding("namespace", "ok", f"{self._settings.namespace!r} exists, with {policies}.")]
 
     def _check_registry(self) -> list[Finding]:
-        publish_schemas(self._namespace.codec, self._namespace.topics)
-        return [Finding("registry", "ok", f"{redact_url(self._settings.schema_registry_url or '')} answers.")]
+        from pipeline.wire.registry import Registry
+
+        registry = Registry(self._settings)
+        registry.ping()
+        return [Finding("registry", "ok", f"{registry.url} answers.")]
 
     def _check_shards(self) -> list[Finding]:
         self._queues = page = self._admin.queues()

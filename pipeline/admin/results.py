@@ -59,6 +59,7 @@ class QueueInfo:
     completed: int  # all so far, whatever their retention
     dead: int
     cancelled: int
+    failures: int  # failed attempts, expiries and deaths by loss, all so far
     startable: int  # ready jobs that lack only a worker
     blocked: int  # ready jobs that wait behind their key
     offered: int  # ready jobs that a worker has, and has not said it started

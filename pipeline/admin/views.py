@@ -18,6 +18,7 @@ def queue_info(queue: answers.QueueSummary, shard: int) -> results.QueueInfo:
     return results.QueueInfo(
         name=queue.name,
         **{state: queue.counts.get(state, 0) for state in get_args(JobState)},
+        failures=queue.failures,
         startable=queue.startable,
         blocked=queue.blocked,
         offered=queue.offered,

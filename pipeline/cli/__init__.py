@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
-from pipeline.cli.commands import build_parser
+from pipeline.cli.commands import NAMES, build_parser
 from pipeline.cli.flags import UsageError
 from pipeline.cli.output import complain, warn
 from pipeline.cli.shadowing import shadowing_problem
 from pipeline.errors import PipelineError
+from pipeline.kinds.errors import shown, suggestion
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,6 +32,7 @@ def _run(arguments: Sequence[str]) -> int:
     if problem := shadowing_problem():
         warn(problem)
     try:
+        _check_command(*arguments[:1])
         parser = build_parser(*arguments[:1])
         command, bound, _ = parser.parse_args(arguments, print_error=False, exit_on_error=False)
         return command(*bound.args, **bound.kwargs) or 0
@@ -43,3 +45,10 @@ def _run(arguments: Sequence[str]) -> int:
     except PipelineError as error:
         complain(str(error))
         return 1
+
+
+def _check_command(name: str = "--help") -> None:
+    """The parser would import every command to make its own suggestion."""
+    if name not in (*NAMES, "--help", "-h", "--version", "__complete"):
+        advice = "Flags go after the command." if name.startswith("-") else suggestion(name, NAMES)
+        raise UsageError(f"There is no command {shown(name)}. {advice or '`pipeline --help` lists them.'}")

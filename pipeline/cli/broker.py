@@ -1,18 +1,14 @@
 """`pipeline broker`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter, validators
 from platformdirs import user_data_path
 
-from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs
+from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Port
 from pipeline.cli.output import say
 from pipeline.cli.signals import interruptible, stop_on_signal
 from pipeline.embedded import Broker
 from pipeline.errors import SetupError
-
-Port = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65535))]
 
 
 def broker(*, port: Port = 9092, data_dir: Path | None = None, logs: Logs = TEXT_LOGS) -> None:

@@ -10,7 +10,7 @@ from cyclopts import App, Group, Parameter
 # By heading: the command's name, its module here, and its line in the help.
 COMMANDS = {
     "Run": [
-        ("dev", "dev", "Run Kafka, a processor and a reloading worker, for development."),
+        ("dev", "dev", "Run Kafka, a processor, a reloading worker and the dashboard."),
         ("worker", "services", "Run an app's jobs."),
         ("processor", "services", "Run shards. Start more for failover and scale."),
         ("web", "web", "Serve the dashboard and the HTTP API."),
@@ -39,6 +39,8 @@ COMMANDS = {
         ("completion", "completion", "Print a completion script for bash, zsh or fish."),
     ],
 }
+
+NAMES = [name for commands in COMMANDS.values() for name, _, _ in commands]
 
 
 def build_parser(chosen: str | None = None) -> App:

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from pipeline.admin import PolicyChanges
 from pipeline.cli.flags import ENVIRONMENT, Json, Switch, Target
 from pipeline.cli.output import as_json, counted, print_json, say
+from pipeline.cli.reporting import YOU, Author
 from pipeline.policies import load_policy_file, to_toml
 
 POLICY_FILE = Path("pipeline.toml")
@@ -23,12 +24,18 @@ config = App(name="config", help="Publish, compare and show the namespace's poli
 
 @config.command(sort_key=0)
 def apply(
-    file: File = POLICY_FILE, /, *, prune: Prune = False, json: Json = False, target: Target = ENVIRONMENT
+    file: File = POLICY_FILE,
+    /,
+    *,
+    prune: Prune = False,
+    json: Json = False,
+    author: Author = YOU,
+    target: Target = ENVIRONMENT,
 ) -> None:
     """Publish a policy file, with no restart. Its entries replace those of the same name."""
     loaded = load_policy_file(file)
     with target.app() as app:
-        changes = app.admin.apply(loaded, prune=prune)
+        changes = app.admin.using(actor=author.actor).apply(loaded, prune=prune, reason=author.reason)
     _report(changes, json, f"Version {changes.version} is in force")
 
 

@@ -6,17 +6,18 @@ import socket
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from platformdirs import user_data_path
 
 from pipeline.app import App
-from pipeline.cli.broker import Port, require_running
+from pipeline.cli.broker import require_running
 from pipeline.cli.config import POLICY_FILE
-from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Target
+from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Port, Target
 from pipeline.cli.output import remark, say
 from pipeline.cli.reloading import ReloadingWorker, changed_files
 from pipeline.cli.signals import interruptible, stop_on_signal
@@ -25,6 +26,9 @@ from pipeline.embedded.listeners import LOOPBACK
 from pipeline.errors import PipelineError, SetupError
 from pipeline.processor.processor import Processor
 from pipeline.settings import Settings
+
+if TYPE_CHECKING:
+    from pipeline.web.server import WebServer
 
 _LOCAL_ADDRESS = re.compile(r"(?:127\.0\.0\.1|localhost):([0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3})")
 
@@ -36,20 +40,22 @@ def dev(
     /,
     *,
     port: Port | None = None,
+    web_port: Port | None = None,
     data_dir: Path | None = None,
     target: Target = ENVIRONMENT,
     logs: Logs = TEXT_LOGS,
 ) -> None:
-    """Run all that development needs: Kafka, a processor, and a worker that reloads when code changes.
+    """Run Kafka, a processor, the dashboard, and a worker that reloads when your code changes.
 
     It applies pipeline.toml at each change. If your settings name a running Kafka, it uses that one.
 
     Args:
         app: The app, as module:attribute. Without one, no worker runs.
         port: The embedded Kafka's port. By default that of your settings, or 9092.
+        web_port: The dashboard's port. By default 8080, or a free one if that is taken.
         data_dir: Where jobs last between runs. By default a folder for this project in your user's data.
     """
-    if find_spec("watchfiles") is None:
+    if not all(map(find_spec, ("watchfiles", "fastapi", "uvicorn"))):
         raise SetupError("`pipeline dev` needs the `dev` extra: run `pip install '.[dev]'` in the clone.")
     logs.start()
     folder = (data_dir or _project_folder()).expanduser().absolute()
@@ -58,24 +64,25 @@ def dev(
     address = settings.bootstrap_servers if port is None else f"{LOOPBACK}:{port}"
     target = Target(bootstrap_servers=address, namespace=settings.namespace)
     with interruptible(), ExitStack() as running:
-        kafka = None
+        client = running.enter_context(target.app())
+        dashboard, kafka = _dashboard(client, web_port), None
         if port is not None:
             remark(f"Starting Kafka, with its data in {folder}")
             kafka = running.enter_context(Broker(folder / "kafka", port, maven_mirror=settings.maven_mirror))
         stop = running.enter_context(stop_on_signal())
-        processor = running.enter_context(_processor(target.settings(state_dir=folder / "state"), stop))
-        client = running.enter_context(target.app())
+        processor = Processor(target.settings(state_dir=folder / "state"))
+        services = [running.enter_context(_on_thread(each, stop)) for each in (processor, dashboard)]
         worker = running.enter_context(closing(ReloadingWorker(app, target, logs, folder)))
         for count, names in enumerate(changed_files(stop)):
             if not count or POLICY_FILE in names:
                 # Others may share a Kafka that was already there, so their entries stay.
                 _apply_policies(client, prune=kafka is not None)
             if not count:
-                _announce(target, app)
+                _announce(target, app, dashboard.url)
             worker.tend(names)
             if kafka is not None:
                 require_running(kafka)
-            if processor.done():
+            if any(service.done() for service in services):
                 return
 
 
@@ -97,14 +104,23 @@ def _port_to_embed_on(settings: Settings) -> int | None:
     return int(local[1])
 
 
+def _dashboard(client: App, port: int | None) -> "WebServer":
+    from pipeline.web.server import DEFAULT_PORT, WebServer
+
+    if port is None:
+        with suppress(SetupError):
+            return WebServer(client, port=DEFAULT_PORT)
+    return WebServer(client, port=port or 0)
+
+
 @contextmanager
-def _processor(settings: Settings, interrupted: threading.Event) -> Iterator[Future[None]]:
-    """It has a stop of its own, since it must outlast the worker."""
-    processor, stop = Processor(settings), threading.Event()
-    with ThreadPoolExecutor(1, "processor") as thread:
-        ended = thread.submit(processor.run, stop)
+def _on_thread(service: "Processor | WebServer", interrupted: threading.Event) -> Iterator[Future[None]]:
+    """Each has a stop of its own, since the processor must outlast the worker."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1, type(service).__name__) as thread:
+        ended = thread.submit(service.run, stop)
         try:
-            while not processor.is_ready and not interrupted.wait(0.05):
+            while not service.is_ready and not interrupted.wait(0.05):
                 if ended.done():
                     ended.result()
             yield ended
@@ -125,10 +141,11 @@ def _apply_policies(client: App, *, prune: bool) -> None:
     log.info("Applied %s: %s", POLICY_FILE, summary, extra={"event": "policies_applied"})
 
 
-def _announce(target: Target, app: str | None) -> None:
+def _announce(target: Target, app: str | None, dashboard_url: str) -> None:
     say(
         f"pipeline dev is ready: namespace {target.namespace!r}, Kafka at {target.bootstrap_servers}.", "bold"
     )
+    say(f"Dashboard: {dashboard_url}", "bold")
     if target.bootstrap_servers != ENVIRONMENT.settings().bootstrap_servers:
         say(f"In other terminals: export PIPELINE_BOOTSTRAP_SERVERS={target.bootstrap_servers}")
     if app is None:

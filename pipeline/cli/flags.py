@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Switch = Annotated[bool, Parameter(show_default=False)]
 Json = Annotated[Switch, Parameter(name="--json", help="Print JSON, for programs.")]
 DryRun = Annotated[Switch, Parameter(help="Say what would change, and change nothing.")]
+Port = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65535))]
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1, lt=2**31 - 1))]
 
 

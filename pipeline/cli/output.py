@@ -68,6 +68,8 @@ def complain(message: str) -> None:
 def as_json(value: object) -> str:
     """One line. Dataclasses and structs become objects, times ISO 8601, and bytes base64."""
     encoded = msgspec.json.encode(value, enc_hook=repr).decode()
+    if encoded.isascii() and "\x7f" not in encoded:
+        return encoded
     return _UNESCAPED_CONTROLS.sub(lambda found: json.dumps(found[0])[1:-1], encoded)
 
 

@@ -1,9 +1,14 @@
 """`pipeline processor` and `pipeline worker`."""
 
+import gc
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Switch, Target, names, usage
+from cyclopts import Group, Parameter
+
+from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Port, Switch, Target, names, usage
 from pipeline.cli.signals import stop_on_signal
 from pipeline.kinds.durations import to_milliseconds
 from pipeline.loading import load_app
@@ -12,17 +17,41 @@ from pipeline_state.priorities import BUCKETS
 Pool = Literal["threads", "processes"]
 
 
-def processor(*, state_dir: Path | None = None, target: Target = ENVIRONMENT, logs: Logs = TEXT_LOGS) -> None:
+@Parameter(name="*", group=Group("Monitoring", sort_key=6))
+@dataclass(frozen=True, kw_only=True)
+class Monitoring:
+    http_port: Port | None = None
+    """Serve /healthz, /readyz and /metrics on this port."""
+
+    http_host: str = "127.0.0.1"
+    """The address to serve them on. A container needs 0.0.0.0."""
+
+
+UNMONITORED = Monitoring()
+
+
+def processor(
+    *,
+    state_dir: Path | None = None,
+    http: Monitoring = UNMONITORED,
+    target: Target = ENVIRONMENT,
+    logs: Logs = TEXT_LOGS,
+) -> None:
     """Run shards, and create the namespace if it is missing. Start more for failover and scale.
 
     Args:
         state_dir: Where to cache the shards. Each processor needs its own. By default PIPELINE_STATE_DIR.
     """
     from pipeline.processor.processor import Processor
+    from pipeline.telemetry.monitoring import monitoring_processor
 
     logs.start()
     service = Processor(target.settings(state_dir=state_dir))
-    with stop_on_signal() as stop:
+    # A step allocates many short-lived records with no cycles, which the collector would walk in vain.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    monitored = monitoring_processor(service, http.http_host, http.http_port) if http.http_port else None
+    with monitored or nullcontext(), stop_on_signal() as stop:
         service.run(stop)
 
 
@@ -37,6 +66,7 @@ def worker(
     grace: str = "25s",
     buckets: list[str] | None = None,
     burst: Switch = False,
+    http: Monitoring = UNMONITORED,
     target: Target = ENVIRONMENT,
     logs: Logs = TEXT_LOGS,
 ) -> None:
@@ -52,6 +82,7 @@ def worker(
         buckets: The priorities to serve, of high,normal,low. By default all.
         burst: Exit when nothing is ready or running.
     """
+    from pipeline.telemetry.monitoring import monitoring_worker
     from pipeline.worker import Worker, WorkerOptions
 
     logs.start()
@@ -69,5 +100,6 @@ def worker(
     loaded = load_app(app)
     loaded._configure(**target.overrides())
     service = Worker(loaded, options)
-    with stop_on_signal(service.abort) as stop:
+    monitored = monitoring_worker(service, http.http_host, http.http_port) if http.http_port else None
+    with monitored or nullcontext(), stop_on_signal(service.abort) as stop:
         service.run(stop)

@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 
 log = logging.getLogger("pipeline.cli")
@@ -20,13 +21,15 @@ def stop_on_signal(abort: Callable[[], None] = exit_at_once) -> Iterator[threadi
     """Gives an event that the first signal sets. The second calls `abort`, and the third ends the process."""
     stop, received = threading.Event(), count()
 
-    def begin_to_stop() -> None:
-        log.info("Stopping. A second signal stops at once.", extra={"event": "stopping"})
+    def begin_to_stop(number: int) -> None:
+        hint = " Ctrl-C again stops at once." if number == signal.SIGINT else ""
+        log.info("Stopping on %s.%s", signal.Signals(number).name, hint, extra={"event": "stopping"})
         stop.set()
 
-    def react(*_signal: object) -> None:
+    def react(number: int, _frame: object) -> None:
+        steps = (partial(begin_to_stop, number), abort, exit_at_once)
         # On a thread, since the code that the signal interrupted may hold a lock that these need.
-        threading.Thread(target=(begin_to_stop, abort, exit_at_once)[min(next(received), 2)]).start()
+        threading.Thread(target=steps[min(next(received), 2)]).start()
 
     with _handling(react):
         yield stop
