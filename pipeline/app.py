@@ -37,8 +37,8 @@ class App:
     """
 
     def __init__(self, **settings: Any) -> None:
-        self._catalog = Catalog()
-        self._connection = Connection(settings)
+        self._connection = connection = Connection(settings)
+        self._catalog = Catalog(policies=lambda **options: connection.link.policies(**options))
         self._sender = JobSender(self._connection, self._catalog)
 
     def job(self, type: str, /, **options: Unpack[KindOptions]) -> KindDecorator:

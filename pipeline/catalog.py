@@ -8,7 +8,8 @@ from typing import Any
 from pipeline.current import RunningJob
 from pipeline.errors import InvalidOption
 from pipeline.kinds.kind import Kind
-from pipeline_state.policy_book import DEFAULT_QUEUE
+from pipeline_state.policy_book import DEFAULT_QUEUE, PolicyBook
+from pipeline_state.records.policies import Policies
 
 Middleware = Callable[[RunningJob], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
@@ -21,6 +22,8 @@ class Catalog:
     around_job: list[Middleware] = field(default_factory=list)  # outermost first
     before_enqueue: list[Callable[[Any], Any]] = field(default_factory=list)
     on_dead: list[Callable[[Any], Any]] = field(default_factory=list)
+    # Those of the app's link, asked for only by a job with an Avro payload.
+    policies: Callable[..., PolicyBook] = field(default=lambda **_: PolicyBook(Policies()))
 
     def register(self, kind: Kind[..., Any]) -> None:
         names = (kind.type, *kind.aliases)

@@ -10,7 +10,7 @@ from pipeline_state.records.jobs import Job
 
 def content_digest(job: Job) -> str:
     """The job must come with its payload."""
-    replayed = replace(job, payload_apart=False, in_delay_topic=False, turn=None, blocked=False)
+    replayed = replace(job, payload_apart=False, in_delay_topic=False, turn=None, blocked=False, cohort=None)
     return blake2b(msgpack.encode(replayed, order="deterministic"), digest_size=16).hexdigest()
 
 

@@ -88,7 +88,7 @@ def _folded(job: Job, fact: Fact) -> Job:
 def _snoozed(job: Job, fact: Fact) -> Job:
     # Only a worker that does not know the type snoozes a job without starting it.
     unknown_since = (job.unknown_since or fact.at) if fact.started_at is None else None
-    return replace(job, snoozes=job.snoozes + 1, unknown_since=unknown_since)
+    return replace(job, snoozes=job.snoozes + 1, unknown_since=unknown_since, reason=fact.reason)
 
 
 def _cancel_requested(job: Job, fact: Fact) -> Job:

@@ -26,7 +26,10 @@ class Gate:
         if policies.version <= self._journal.state.policies.policies.version:
             return False
         detail = msgspec.json.encode(policies).decode()
-        self._journal.record(Fact("policies_adopted", self._journal.now, detail=detail))
+        actor, reason = policies.applied_by, policies.applied_because
+        self._journal.record(
+            Fact("policies_adopted", self._journal.now, actor=actor, reason=reason, detail=detail)
+        )
         return True
 
     def judge(self, check: Callable[[], Rejection | None], at: int) -> Rejection | None:

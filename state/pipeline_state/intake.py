@@ -29,6 +29,7 @@ class Intake:
     def __init__(self, journal: Journal, gate: Gate) -> None:
         self._journal = journal
         self._gate = gate
+        self.fetched_schemas: dict[bytes, str] = {}  # of the Avro payloads in the record at hand, by header
 
     def enqueue(self, enqueue: Enqueue, origin: Origin, index: int | None = None) -> None:
         job_id = derived_id(origin, index or 0) if enqueue.id is None else enqueue.id
@@ -55,11 +56,14 @@ class Intake:
 
     def _decide(self, enqueue: Enqueue, job_id: str, origin: Origin) -> Fact:
         state, now = self._journal.state, self._journal.now
-        queue = state.policies.queue_of(enqueue)
+        queue, violation = state.policies.queue_of(enqueue), None
+        if state.policies.reads_payload(enqueue.type):
+            policy = state.policies.for_queue(queue)
+            enqueue, violation = state.policies.types.complete(enqueue, policy, self.fetched_schemas)
         if rejection := check_request(enqueue) or self._gate.open_queue(queue):
             return reject(enqueue, job_id, queue, rejection, now)
         policy = state.policies.for_queue(queue)
-        if rejection := check_job(enqueue, policy, origin.at):
+        if rejection := check_job(enqueue, policy, origin.at) or violation:
             return reject(enqueue, job_id, queue, rejection, now)
         return admit(state, enqueue, job_id, policy, origin, now)
 

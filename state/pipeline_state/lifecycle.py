@@ -43,7 +43,15 @@ TRANSITIONS: dict[str, tuple[tuple[JobState, ...], tuple[JobState, ...]]] = {
 
 # Facts that change no job, and so have no sequence number.
 QUEUE_FACTS = ("queue_created", "queue_paused", "queue_resumed", "queue_closing", "queue_deleted")
-OTHER_FACTS = ("duplicate", "rejected", "policies_adopted", *QUEUE_FACTS)
+SCHEDULE_FACTS = (
+    "schedule_set",
+    "schedule_fired",
+    "schedule_skipped",
+    "schedule_paused",
+    "schedule_resumed",
+    "schedule_deleted",
+)
+OTHER_FACTS = ("duplicate", "rejected", "policies_adopted", *QUEUE_FACTS, *SCHEDULE_FACTS)
 
 
 class BrokenInvariant(Exception):

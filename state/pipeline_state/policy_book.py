@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from pipeline_state.records.commands import Enqueue
 from pipeline_state.records.policies import Overrides, Policies, QueuePolicy
+from pipeline_state.type_book import TypeBook
 
 DEFAULT_QUEUE = "default"
 
@@ -18,9 +19,16 @@ class PolicyBook:
         self.policies = policies
         self._entries = {entry.name: entry for entry in policies.queues}
         self.for_queue = lru_cache(maxsize=4096)(self._resolve)
+        self.budgets = {entry.name: entry.budgets for entry in policies.queues if entry.budgets}  # by queue
+        self.schedules = {entry.name: entry for entry in policies.schedules}
+        self.types = TypeBook(policies.types)
 
     def queue_of(self, enqueue: Enqueue) -> str:
-        return DEFAULT_QUEUE if enqueue.queue is None else enqueue.queue
+        return self.types.queues.get(enqueue.type, DEFAULT_QUEUE) if enqueue.queue is None else enqueue.queue
+
+    def reads_payload(self, job_type: str) -> bool:
+        """Whether its jobs must go through `types.complete`, for a key or a contract."""
+        return job_type in self.types.reading_payload
 
     def _resolve(self, queue: str) -> QueuePolicy:
         entry = self._entries.get(queue)

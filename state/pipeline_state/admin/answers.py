@@ -7,11 +7,20 @@ from msgspec import Struct
 from pipeline_state.records.jobs import JobState
 from pipeline_state.records.messages import JobView
 from pipeline_state.records.options import Options
+from pipeline_state.records.policies import BudgetEntry
 from pipeline_state.records.rejections import Rejection
+from pipeline_state.records.schedules import Timing
 
 
 class Body(Struct, frozen=True, kw_only=True):
     """Readers ignore fields that they do not know, so processors can be upgraded first."""
+
+
+class BudgetSummary(Body, frozen=True, kw_only=True):
+    budget: BudgetEntry
+    in_use: int | None  # of a concurrency: the cost of the runs that hold it, over all `per` values
+    available: int  # to jobs that give no `per`
+    throttled: int  # ready jobs that wait for it
 
 
 class QueueSummary(Body, frozen=True, kw_only=True):
@@ -21,11 +30,13 @@ class QueueSummary(Body, frozen=True, kw_only=True):
     failures: int  # all so far: failed attempts and rollbacks, expiries, and deaths by loss
     startable: int  # ready jobs that lack only a worker: none while the queue is paused
     blocked: int  # ready jobs that wait behind their key
+    throttled: int = 0  # ready jobs that wait for a budget
     offered: int  # ready jobs that a worker has, and has not said it started
     oldest_wait_ms: int | None  # the longest that a job which is first at its priority has been ready
     workers: int  # those that reported just now
     paused: bool
     closing: bool
+    budgets: list[BudgetSummary] = []
 
 
 class QueuePage(Body, frozen=True, kw_only=True):
@@ -68,6 +79,7 @@ WaitReason = Literal[
     "backing_off",
     "behind_key",
     "key_still_running",
+    "throttled",
     "offered",
     "paused",
     "closing",
@@ -87,6 +99,7 @@ class Wait(Body, frozen=True, kw_only=True, omit_defaults=True):
     worker: str | None = None
     ahead: int | None = None
     more_ahead: bool = False  # counting stopped at `ahead`
+    budget: str | None = None
 
 
 class ListedJob(Body, frozen=True, kw_only=True):
@@ -168,4 +181,24 @@ class StoredJob(Body, frozen=True, kw_only=True):
 class StoredPage(Body, frozen=True, kw_only=True):
     jobs: list[StoredJob]
     at: int
+    cursor: str | None
+
+
+class ScheduleSummary(Body, frozen=True, kw_only=True):
+    name: str
+    queue: str
+    type: str
+    timing: Timing
+    skip_missed: bool
+    skip_overlap: bool
+    paused: bool
+    next_at: int | None  # unset while it is paused
+    last_at: int | None  # the last tick that made a job, or the last time that it was run by hand
+    last_job_id: str | None
+    last_job_state: JobState | None  # unset once the job and its receipt are gone
+    last_rejection: str | None  # why that job was refused, if it was
+
+
+class SchedulePage(Body, frozen=True, kw_only=True):
+    schedules: list[ScheduleSummary]
     cursor: str | None

@@ -215,3 +215,38 @@ class ListStoredJobs(Operation[answers.StoredPage], frozen=True, kw_only=True):
     answer_type = answers.StoredPage
 
     cursor: str | None = None
+
+
+class ListSchedules(Operation[answers.SchedulePage], frozen=True, kw_only=True):
+    """A schedule lives on the shard of its job's queue. To delete one, take it out of the policies."""
+
+    operation = "list_schedules"
+    answer_type = answers.SchedulePage
+
+    cursor: str | None = None
+
+
+class AboutSchedule(Operation[answers.ScheduleSummary], frozen=True, kw_only=True):
+    answer_type = answers.ScheduleSummary
+
+    name: str
+
+
+class ShowSchedule(AboutSchedule, frozen=True, kw_only=True):
+    operation = "show_schedule"
+
+
+class PauseSchedule(AboutSchedule, frozen=True, kw_only=True):
+    operation = "pause_schedule"
+
+
+class ResumeSchedule(AboutSchedule, frozen=True, kw_only=True):
+    """The ticks of the pause are not made up."""
+
+    operation = "resume_schedule"
+
+
+class RunSchedule(AboutSchedule, frozen=True, kw_only=True):
+    """Makes a job now, even if the schedule is paused or its last job is unfinished. No tick moves."""
+
+    operation = "run_schedule"

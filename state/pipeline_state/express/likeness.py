@@ -41,5 +41,7 @@ def is_model(state: State, job: Job) -> bool:
         and job.state == "ready"
         and not job.payload_apart
         and _ties_of(job.options) == _NO_TIES
+        and job.cohort is None
+        and not state.policies.reads_payload(job.type)
         and state.policies.for_queue(job.queue).history_payloads
     )

@@ -23,6 +23,9 @@ class Queue(Struct, array_like=True):
     closed_by: str | None = None
     closing_reason: str | None = None
     failures: int = 0  # all so far: failed attempts and rollbacks, expiries, and deaths by loss
+    in_cohorts: dict[str, int] = {}  # by bucket: the ready jobs that are under a budget, and with no worker
+    throttled: dict[str, int] = {}  # by budget: those of them that it does not let start yet
+    review_from: bytes | None = None  # after a change of its budgets: the next account to look at again
 
     @property
     def makes_offers(self) -> bool:
@@ -48,12 +51,16 @@ class Line(Stored, frozen=True):
     followers: int
 
 
+Hold = tuple[str, str | None, int]  # a concurrency budget, a `per` value and a cost
+
+
 class Token(Stored, frozen=True):
     job_id: str
     key: str | None = None
     suspect: bool = False
     stop: bool = False  # its worker must be told to stop it
     lingering: bool = False  # its outcome is in, but its handler still runs
+    holds: tuple[Hold, ...] = ()
 
 
 class Grant(Struct, array_like=True):

@@ -7,6 +7,7 @@ from pipeline_state.records.options import (
     BackoffPolicy,
     BatchPolicy,
     BlobReference,
+    BudgetUse,
     CustomValue,
     RetentionPolicy,
     UniqueWhile,
@@ -58,6 +59,7 @@ class Enqueue(Record, frozen=True, kw_only=True):
     reply_to: ReplyTo | None = None
     producer: str | None = None
     parent_id: str | None = None
+    budgets: tuple[BudgetUse, ...] | None = None
 
 
 class EnqueueMany(Record, frozen=True):

@@ -39,5 +39,6 @@ class Fact(Record, frozen=True):
     rejection: Rejection | None = None
     actor: str | None = None  # who asked, as they declared it
     reason: str | None = None
-    detail: str | None = None  # JSON: the policies that were adopted
+    detail: str | None = None  # JSON: the policies that were adopted, or a schedule's timing
     redacted: bool = False  # payload, result and error texts were left out, by policy
+    schedule: str | None = None  # `ready_at` is then its next tick, and `enqueued_at` the tick at hand

@@ -60,6 +60,7 @@ class Job(Stored, frozen=True, tag_field="record", tag=0):
     in_delay_topic: bool = False
     turn: int | None = None  # its place in its key's line
     blocked: bool = False  # it is in that line, and not first
+    cohort: bytes | None = None  # the jobs with which it waits for its budgets
 
 
 class Receipt(Stored, frozen=True, tag_field="record", tag=1):

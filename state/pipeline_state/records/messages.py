@@ -97,7 +97,8 @@ class Reply(Record, frozen=True):
     job: JobView | None = None
     cancelled: bool = False  # this request cancelled the job, or will once its run stops
     workers: int = 0  # live workers of the queue
-    busy_buckets: list[str] = []  # for `queue`: the buckets with a job that may start or is with a worker
+    busy_buckets: list[str] = []  # for `queue`: the buckets with a job that has a worker, or needs one
+    startable: int = 0  # for `queue`: the ready jobs that lack only a worker
 
 
 class Answer(Record, frozen=True):

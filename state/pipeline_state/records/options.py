@@ -49,6 +49,14 @@ class BlobReference(Record, frozen=True, forbid_unknown_fields=True):
     size_bytes: int
 
 
+class BudgetUse(Record, frozen=True, forbid_unknown_fields=True):
+    """What each run of a job takes from one of its queue's budgets."""
+
+    name: str
+    per: str | None = None  # each value has the whole limit to itself
+    cost: int = 1
+
+
 class Options(Record, frozen=True):
     """What few jobs set, kept together so that the others do not pay for it."""
 
@@ -67,6 +75,7 @@ class Options(Record, frozen=True):
     parent_id: str | None = None
     traceparent: str | None = None
     tracestate: str | None = None
+    budgets: tuple[BudgetUse, ...] | None = None
 
 
 NO_OPTIONS = Options()

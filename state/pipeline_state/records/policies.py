@@ -6,6 +6,8 @@ from msgspec import Meta
 
 from pipeline_state.records.base import Record
 from pipeline_state.records.options import BackoffPolicy, RetentionPolicy
+from pipeline_state.records.schedules import ScheduleEntry
+from pipeline_state.records.types import TypeEntry
 
 MINUTE_MS = 60_000
 DAY_MS = 24 * 60 * MINUTE_MS
@@ -57,11 +59,31 @@ class Limits(Overrides, frozen=True, kw_only=True):
     max_key_bytes: NameSize = 256
 
 
+class BudgetEntry(Record, frozen=True, forbid_unknown_fields=True):
+    """A limit on the runs at once or, with `period_ms`, on the starts in each period.
+
+    It covers the jobs that name it, and unless it is `named` also those of `types`, or else the whole queue.
+    """
+
+    name: str
+    limit: Positive
+    period_ms: Annotated[int, Meta(ge=1, le=366 * DAY_MS)] | None = None
+    burst: Positive | None = None
+    types: list[str] | None = None
+    named: bool = False
+
+    @property
+    def capacity(self) -> int:
+        """The most that can be taken at once."""
+        return self.burst or self.limit
+
+
 class QueueEntry(Overrides, frozen=True, kw_only=True):
     """One of `[[queues]]`."""
 
     name: str
     allowed_job_types: list[str] | None = None
+    budgets: list[BudgetEntry] = []
 
 
 class NotifyEntry(Record, frozen=True, forbid_unknown_fields=True):
@@ -76,10 +98,14 @@ class Policies(Record, frozen=True, forbid_unknown_fields=True):
     """All of a namespace's policies. `version` rises with every apply."""
 
     version: int = 0
+    applied_by: str | None = None  # who published this version, as they declared it, and why
+    applied_because: str | None = None
     server: Server = Server()
     limits: Limits = Limits()
     queues: list[QueueEntry] = []
     notify: list[NotifyEntry] = []
+    types: list[TypeEntry] = []
+    schedules: list[ScheduleEntry] = []
 
 
 class QueuePolicy(Record, frozen=True, kw_only=True):
@@ -112,3 +138,4 @@ class QueuePolicy(Record, frozen=True, kw_only=True):
     dedup_window_ms: int = DAY_MS
     partitions: int = 8
     history_payloads: bool = True
+    budgets: list[BudgetEntry] = []

@@ -141,5 +141,6 @@ def _options(enqueue: Enqueue, origin: Origin, ready_at: int) -> Options | None:
         parent_id=enqueue.parent_id,
         traceparent=origin.traceparent,
         tracestate=origin.tracestate,
+        budgets=enqueue.budgets or None,
     )
     return None if options == NO_OPTIONS else options

@@ -13,6 +13,7 @@ JOBS = b"j"
 CLAIMS = b"k"
 GRANTS = b"g"
 DEAD_LETTERS = b"d"
+PARKED = b"w"
 TIMERS = b"T"
 
 
