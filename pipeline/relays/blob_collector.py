@@ -5,11 +5,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 
 from confluent_kafka import KafkaException, Message, TopicPartition
 
 from pipeline.blobs import BlobStore, BlobUnusable
-from pipeline.errors import Unavailable
+from pipeline.errors import SetupError, Unavailable
 from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS
 from pipeline.kafka.namespace import Namespace
 from pipeline.relays.relay import Relay
@@ -27,15 +28,20 @@ def collecting_blobs(namespace: Namespace) -> Iterator[None]:
     if (url := namespace.settings.blob_store) is None:
         yield
         return
-    topics, collector = namespace.topics, _Collector(namespace, BlobStore(url))
+    topics, collector = namespace.topics, _Collector(namespace, url)
     with Relay(namespace, topics.group("blob-collectors"), lambda: [topics.unused_blobs], collector):
         yield
 
 
 class _Collector:
-    def __init__(self, namespace: Namespace, blobs: BlobStore) -> None:
-        self._namespace, self._blobs = namespace, blobs
+    def __init__(self, namespace: Namespace, url: str) -> None:
+        self._namespace, self._url = namespace, url
         self._trim_at = 0.0
+
+    @cached_property
+    def _blobs(self) -> BlobStore:
+        """Opened at first use, so that a store that cannot be opened does not keep a processor down."""
+        return BlobStore(self._url)
 
     def deliver(self, messages: list[Message], stopping: threading.Event) -> bool:
         names = ((message.value() or b"").decode(errors="replace") for message in messages)
@@ -53,7 +59,7 @@ class _Collector:
                 self._blobs.delete(name)
             except BlobUnusable as error:
                 log.warning("A blob is not collected. %s", error, extra={"event": "blob_skipped"})
-            except Unavailable as error:
+            except (Unavailable, SetupError) as error:
                 fields = {"event": "blob_store_unavailable"}
                 log.warning("%s Next try: %d s.", error, pause_seconds, extra=fields)
                 stopping.wait(pause_seconds)

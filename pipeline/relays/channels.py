@@ -37,6 +37,8 @@ def open_channel(variable: str) -> Channel:
     library_log.disabled = True  # it would quote a URL that it cannot parse
     try:
         is_understood = service.add(url)
+    except ValueError:
+        is_understood = False
     finally:
         library_log.disabled = False
     if not is_understood:
