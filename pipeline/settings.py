@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from platformdirs import user_data_path
-from pydantic import Field, ValidationError, field_serializer, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_serializer, field_validator
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
@@ -24,6 +24,8 @@ from pipeline.kinds.durations import to_milliseconds
 from pipeline.redaction import redact_kafka_properties, redact_url
 
 URL_FIELDS = ("schema_registry_url", "blob_store", "maven_mirror")
+SECRET_FIELDS = ("schema_registry_user_info", "schema_registry_key_password")
+PEM_FIELDS = tuple(f"schema_registry_{name}_location" for name in ("ca", "certificate", "key"))
 HTTP_URL = r"^https?://\S+$"
 
 
@@ -55,6 +57,13 @@ class Settings(BaseSettings):
         default=None, ge=1, description="a whole number, 1 or more, or nothing for the cluster's safe default"
     )
     schema_registry_url: str | None = Field(default=None, pattern=HTTP_URL, description="an http(s) URL")
+    schema_registry_user_info: SecretStr | None = Field(
+        default=None, description="a user and a password with a colon between, such as 'key:secret'"
+    )
+    schema_registry_ca_location: Path | None = Field(default=None, description="a PEM file's path")
+    schema_registry_certificate_location: Path | None = Field(default=None, description="a PEM file's path")
+    schema_registry_key_location: Path | None = Field(default=None, description="a PEM file's path")
+    schema_registry_key_password: SecretStr | None = Field(default=None, description="text")
     blob_store: str | None = Field(default=None, description="a folder or a URL, such as 's3://bucket/jobs'")
     blob_threshold_bytes: int = Field(default=262144, ge=0, description="a whole number of bytes, 0 or more")
     maven_mirror: str | None = Field(default=None, pattern=HTTP_URL, description="an http(s) URL")
@@ -77,7 +86,7 @@ class Settings(BaseSettings):
             sources.append(InitSettingsSource(cls, read_variables(source.env_vars, cls.model_fields)))
         return tuple(sources)
 
-    @field_validator("replication_factor", *URL_FIELDS, mode="before")
+    @field_validator("replication_factor", *URL_FIELDS, *SECRET_FIELDS, *PEM_FIELDS, mode="before")
     @classmethod
     def _empty_means_none(cls, value: object) -> object:
         return None if value == "" else value
@@ -133,7 +142,7 @@ def _explain(problem: ErrorDetails) -> str:
         [nearest] = get_close_matches(name, Settings.model_fields, n=1, cutoff=0)
         known = ", ".join(Settings.model_fields)
         return f"Unknown setting {name!r}. Did you mean {nearest!r}? The settings are {known}."
-    if name == "kafka" or not isinstance(value, str | int | float | timedelta | None):
+    if name in ("kafka", *SECRET_FIELDS) or not isinstance(value, str | int | float | timedelta | None):
         received = f"a value of type {type(value).__name__}"
     else:
         received = repr(redact_url(value) if isinstance(value, str) else value)

@@ -7,8 +7,10 @@ from msgspec import Struct, to_builtins
 from msgspec.structs import asdict
 
 from pipeline.policies.file import inline
+from pipeline.policies.job_types import contract_summary, contract_warning
 from pipeline.policies.sections import ENTRY_LISTS, TABLES, entries_by_name, entry_place
 from pipeline_state.records.policies import Policies
+from pipeline_state.records.types import TypeEntry
 
 
 class Difference(Struct, frozen=True):
@@ -35,12 +37,12 @@ def differences(old: Policies, new: Policies) -> list[Difference]:
         before, after = entries_by_name(old, section), entries_by_name(new, section)
         for name in before | after:
             if name not in before:
-                values = to_builtins(after[name])
+                values = _values(after[name])
                 found.append(
                     Difference("added", section, name, None, None, values, _line("+", section, values))
                 )
             elif name not in after:
-                values = to_builtins(before[name])
+                values = _values(before[name])
                 found.append(
                     Difference("removed", section, name, None, values, None, _line("-", section, values))
                 )
@@ -53,9 +55,20 @@ def _changed_keys(section: str, name: str | None, before: Struct, after: Struct)
     place = section if name is None else entry_place(section, name)
     for key, value in asdict(before).items():
         if value != getattr(after, key):
-            old, new = to_builtins(value), to_builtins(getattr(after, key))
+            old, new = _values(before).get(key), _values(after).get(key)
+            if not isinstance(before, TypeEntry):  # a default is left out of the values
+                old, new = to_builtins(value), to_builtins(getattr(after, key))
             line = f"~ {place}.{key}: {_shown(old)} -> {_shown(new)}"
+            if key == "contract":
+                line += contract_warning(value, getattr(after, key))
             yield Difference("changed", section, name, key, old, new, line)
+
+
+def _values(entry: Struct) -> dict[str, Any]:
+    values: dict[str, Any] = to_builtins(entry)
+    if isinstance(entry, TypeEntry) and entry.contract is not None:
+        values["contract"] = contract_summary(entry.contract)
+    return values
 
 
 def _line(sign: str, section: str, values: dict[str, Any]) -> str:

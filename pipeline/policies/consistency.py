@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from pipeline.errors import InvalidOption
 from pipeline.kinds.checks import check_name
 from pipeline.kinds.errors import invalid_option
+from pipeline.policies.job_types import check_types
 from pipeline.policies.sections import entry_place
 from pipeline_state.backoff import backoff_problem
 from pipeline_state.records.options import BackoffPolicy, RetentionPolicy
@@ -17,9 +18,11 @@ from pipeline_state.records.policies import LONGEST_MS, Overrides, Policies
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def check_policies(policies: Policies, *, knows_limits: bool = True) -> None:
+def check_policies(policies: Policies, *, knows_limits: bool = True, is_whole: bool = True) -> None:
+    """A file is not the whole: its entries may rely on queues that are in force already."""
     for section, value in asdict(policies).items():
         _check_value(value, section)
+    check_types(policies, knows_queues=is_whole)
     if knows_limits:
         _check_against_limits(policies)
 

@@ -11,6 +11,7 @@ import tomli_w
 
 from pipeline.errors import InvalidOption
 from pipeline.policies.consistency import check_policies
+from pipeline.policies.job_types import as_written, with_contract_files
 from pipeline.policies.reading import read_policies
 from pipeline.policies.sections import ENTRY_LISTS, TABLES
 from pipeline_state.records.policies import Policies
@@ -34,7 +35,8 @@ def load_policy_file(path: str | os.PathLike[str]) -> PolicyFile:
         document = _parse(path)
         policies = read_policies(document)
         tables = frozenset(key.lower() for key in document).intersection(TABLES)
-        check_policies(policies, knows_limits="limits" in tables)
+        check_policies(policies, knows_limits="limits" in tables, is_whole=False)
+        policies = with_contract_files(policies, path.parent)
     except InvalidOption as error:
         raise InvalidOption(f"{path}: {error}") from None
     return PolicyFile(path, policies, tables)
@@ -42,6 +44,7 @@ def load_policy_file(path: str | os.PathLike[str]) -> PolicyFile:
 
 def to_toml(policies: Policies) -> str:
     """A file that reads back as these policies. What has its default value is left out."""
+    policies = msgspec.structs.replace(policies, types=list(map(as_written, policies.types)))
     parts = [f"# Version {policies.version}\n"]
     parts += [f"[{section}]\n{_lines(getattr(policies, section))}" for section in TABLES]
     for section in ENTRY_LISTS:

@@ -27,6 +27,7 @@ from pipeline.kinds.durations import to_milliseconds
 from pipeline.kinds.errors import invalid_option, shown, suggestion
 from pipeline.policies.sections import TABLES, entry_place
 from pipeline_state.records.policies import Policies, QueueEntry
+from pipeline_state.records.types import Contract
 
 _OTHER_NAMES = {
     **dict.fromkeys(("max_attempts", "retries", "retry_limit", "max_retries"), "default_max_attempts"),
@@ -54,6 +55,8 @@ def _read(wanted: Type, value: Any, place: str) -> Any:
     match wanted:
         case UnionType(types=(only, NoneType())):
             return _read(only, value, place)
+        case UnionType(types=(StrType() as one, ListType() as several, NoneType())):
+            return _read(several if isinstance(value, list) else one, value, place)
         case StructType():
             return _read_table(wanted, value, place)
         case ListType(item_type=StructType() as entry):
@@ -95,7 +98,10 @@ def _read_table(wanted: StructType, table: object, place: str) -> dict[str, Any]
         raise _wrong_type(place, "a table", table)
     fields = {field.encode_name: field for field in wanted.fields}
     if wanted.cls is Policies:
-        del fields["version"]  # it counts applies, and is not the file's to set
+        for name in ("version", "applied_by", "applied_because"):
+            del fields[name]  # it describes an apply, and is not the file's to set
+    elif wanted.cls is Contract:
+        del fields["schema_id"], fields["earlier"]  # applying it fills these in
     values: dict[str, Any] = {}
     for written in table:
         key, value = written.lower(), table[written]

@@ -5,13 +5,15 @@ Kafka clients disagree on partitioning, so a record's home is computed from its 
 
 import logging
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
 from pipeline.processor.inbox import Headers, Incoming
 from pipeline.processor.outgoing import Outgoing
-from pipeline.wire.codec import Codec, Unreadable
+from pipeline.processor.schema_wait import SchemaWait
+from pipeline.wire.codec import SCHEMA_HEADER, Codec, SchemaPending, Unreadable
 from pipeline.wire.topics import Topics, home_shard
 from pipeline_state.engine import Command, Engine
 from pipeline_state.intake import derived_id
@@ -26,6 +28,7 @@ from pipeline_state.records.commands import (
     WakeUp,
 )
 from pipeline_state.records.rejections import invalid, quoted
+from pipeline_state.rules.limits import check_queue
 
 # On `forwarded`: where the record first arrived, and which jobs of a bulk are meant.
 ROUTE_HEADER = "pipeline-route"
@@ -34,6 +37,7 @@ Route = tuple[Origin, list[int] | None]
 # Half of a topic's spare room. The rest is for the route.
 _ENVELOPE_BYTES = 2**19
 _LONGEST_TRACE_HEADER_BYTES = 512
+_QUEUE = attrgetter("queue")
 
 log = logging.getLogger("pipeline.processor")
 
@@ -49,21 +53,38 @@ class Router:
             **dict.fromkeys(topics.delays.values(), (WakeUp,)),
         }
         self._has_warned_of_keys = False
+        self.schema_wait = SchemaWait(engine, codec.directory)
         self.forwards: list[Outgoing] = []
         self.originals: list[tuple[Origin, bytes | None]] = []  # of this step, in case they are rejected
 
-    def route(self, record: Incoming) -> None:
-        origin, items = self._route_of(record)
+    def route(self, record: Incoming, parked_as: int | None = None) -> bool:
+        """False if the record must wait for its schema and cannot be parked. Nothing has then changed."""
+        outcome: Command | Unreadable
+        try:
+            outcome = self._read(record, parked_as)
+        except SchemaPending as pending:
+            if not self.schema_wait.park(record, pending.header, parked_as):
+                return False
+            outcome = pending
+        except Unreadable as error:
+            outcome = error
         if record.gap_from is not None:
             self._report_gap(record)
+        if not isinstance(outcome, SchemaPending):
+            self._deliver(record, outcome)
+        return True
+
+    def resume_parked(self) -> None:
+        for record, number in self.schema_wait.released():
+            self.route(record, number)
+
+    def _deliver(self, record: Incoming, command: Command | Unreadable) -> None:
+        origin, items = self._route_of(record)
         self.originals.append((origin, record.value))
         self._engine.journal.spend(64 + len(record.value or b"") // 4)
-        try:
-            command = self._read(record)
-        except Unreadable as error:
-            self._refuse(record, origin, error)
-            return
         match command:
+            case Unreadable():
+                self._refuse(record, origin, command)
             case EnqueueMany() if not command.atomic:
                 self._split(
                     record, origin, command.jobs, range(len(command.jobs)) if items is None else items
@@ -73,13 +94,15 @@ class Router:
             case _:
                 self._engine.handle(command, origin)
 
-    def _read(self, record: Incoming) -> Command:
+    def _read(self, record: Incoming, parked_as: int | None) -> Command:
         limit = self._engine.state.policies.policies.limits.max_message_bytes + _ENVELOPE_BYTES
         if (size := len(record.value or b"")) > limit and record.topic != self._topics.forwarded:
             raise Unreadable(
                 f"The record has {size:,} bytes, and {limit:,} is the most. "
                 "Send less, or raise max_message_bytes."
             )
+        if self.schema_wait.parking.lines:
+            self.schema_wait.keep_order(record, parked_as)
         command = self._codec.decode(record.value, self._expected[record.topic], record.headers)
         reply_to = command.reply_to if isinstance(command, Enqueue | Request) else None
         if reply_to is not None and not self._topics.may_reply_to(reply_to.topic):
@@ -88,7 +111,27 @@ class Router:
                 f"but names {quoted(reply_to.topic)}.",
                 {name: getattr(command, name, None) for name in ("id", "queue", "type")},
             )
+        if isinstance(command, Enqueue):
+            [command] = self._prepared([command], record.at, parked_as)
+        elif isinstance(command, EnqueueMany):
+            command = replace(command, jobs=self._prepared(command.jobs, record.at, parked_as))
         return command
+
+    def _prepared(self, jobs: list[Enqueue], at: int, parked_as: int | None) -> list[Enqueue]:
+        if None in map(_QUEUE, jobs):
+            jobs = [self._with_queue(job, at) if job.queue is None else job for job in jobs]
+        if self._engine.state.policies.types.reading_payload:
+            self._engine.intake.fetched_schemas = self.schema_wait.payload_schemas(jobs, parked_as)
+        return jobs
+
+    def _with_queue(self, job: Enqueue, at: int) -> Enqueue:
+        """The queue is fixed before the rules see the job: newer policies could name another shard's."""
+        state = self._engine.state
+        policy = state.policies.for_queue(state.policies.queue_of(job))
+        allowed = policy.allowed_job_types
+        if check_queue(policy) is not None or (allowed is not None and job.type not in allowed):
+            self._engine.gate.catch_up(at)
+        return replace(job, queue=state.policies.queue_of(job))
 
     def _home_of(self, command: Command) -> int:
         match command:
@@ -101,8 +144,7 @@ class Router:
         return self._engine.shard
 
     def _split(self, record: Incoming, origin: Origin, jobs: list[Enqueue], items: Sequence[int]) -> None:
-        queue_of, shard = self._engine.state.policies.queue_of, self._engine.shard
-        queues = {queue_of(job) for job in jobs}
+        queues, shard = set(map(_QUEUE, jobs)), self._engine.shard
         if len(items) == len(jobs) and all(home_shard(queue, self._shards) == shard for queue in queues):
             self._engine.handle(EnqueueMany(jobs), origin)
             return
@@ -119,7 +161,7 @@ class Router:
 
     def _forward(self, record: Incoming, home: int, route: Route, jobs: Sequence[Enqueue]) -> None:
         # Only what names the schema is kept: the route has the trace context.
-        headers = [header for header in record.headers or () if header[0] == "__value_schema_id"][:1]
+        headers = [header for header in record.headers or () if header[0] == SCHEMA_HEADER][-1:]
         headers = [(name, (value or b"")[:64]) for name, value in headers]
         if record.topic == self._topics.outcomes:
             self.forwards.append((record.topic, record.value, None, home, headers))

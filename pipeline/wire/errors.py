@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from pipeline_state.avro.framing import describe
 from pipeline_state.records.commands import ReplyTo
 
 _LONGEST_MESSAGE = 1000
@@ -26,6 +27,14 @@ class Unreadable(Exception):
 
 class UnknownSchema(Unreadable):
     """The writer's schema is not known yet. The same bytes may be readable once it is published."""
+
+
+class SchemaPending(UnknownSchema):
+    """Nobody can say yet whether the schema exists, so the record must wait and not be rejected."""
+
+    def __init__(self, header: bytes, reason: str) -> None:
+        super().__init__(f"The schema with {describe(header)} cannot be looked up for now: {reason}")
+        self.header = header
 
 
 def _name(value: object) -> str | None:

@@ -1,19 +1,38 @@
 """Builds the codec that a process's settings call for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from pipeline.settings import Settings
 from pipeline.wire.codec import Codec
+from pipeline.wire.directory import Directory
+from pipeline.wire.fetcher import Fetcher
 from pipeline.wire.topics import Topics
 
 
-def make_codec(settings: Settings, find_schema: Callable[[bytes], str | None] = lambda _: None) -> Codec:
-    """`find_schema` gives the text of a writer's schema that is not ours, by fingerprint, or None."""
-    return Codec(find_schema)
+def make_codec(
+    settings: Settings,
+    find_schema: Callable[[bytes], str | None] = lambda _: None,
+    published: Mapping[str, str] | None = None,
+    refresh: Callable[[], None] = lambda: None,
+) -> Codec:
+    """`find_schema` gives the text of a writer's schema that is not ours, by fingerprint, or None.
+
+    `published` is a live view of the schemas on `config`, and `refresh` brings it up to date.
+    """
+    fetcher = None if settings.schema_registry_url is None else Fetcher(settings)
+    return Codec(directory=Directory(find_schema, published, refresh, fetcher))
 
 
 def publish_schemas(codec: Codec, topics: Topics, queue: str | None = None) -> None:
     """Registers the schemas of the namespace's topics, or of one queue's. Does nothing with no registry.
 
-    Raises `Unavailable` while the registry is down, and is safe to repeat.
+    Safe to repeat. An outage raises `Unavailable` only if this version's schemas have never had ids.
     """
+    if (fetcher := codec.directory.fetcher) is None:
+        return
+    from pipeline.wire import publisher
+
+    if queue is None:
+        publisher.publish_unless_down(codec, fetcher, topics)
+    else:
+        publisher.publish_queue(fetcher, topics, queue)

@@ -1,7 +1,7 @@
 """The plain path: reads a body under any writer's schema, resolved against ours by fastavro."""
 
 import json
-from functools import cache, lru_cache
+from functools import cache
 from io import BytesIO
 from typing import Any
 
@@ -9,39 +9,31 @@ from fastavro import parse_schema, schemaless_reader
 
 from pipeline.wire.avro_body import write_body
 from pipeline.wire.errors import Unreadable
-from pipeline.wire.json_bounds import is_deeper_than
-from pipeline.wire.limits import MAX_JSON_DEPTH, MAX_SCHEMA_CHARACTERS
-from pipeline.wire.scan import Scan
-from pipeline.wire.schemas import Schema, canonical_form, fingerprint_of, schema_text
+from pipeline.wire.schemas import Schema, schema_text
 from pipeline.wire.shapes import Array, Map, Nullable, RecordShape, Shape, shape_of
+from pipeline_state.avro.scan import InvalidAvro, Scan
+from pipeline_state.avro.schema import InvalidSchema, RecordSchema, record_schema
 from pipeline_state.records.base import Record
 
 
 class WriterSchema:
-    """The schema that a record was written with. Raises whatever fastavro does, if the text is no schema."""
+    """The schema that a record was written with."""
 
-    def __init__(self, text: str) -> None:
-        if is_deeper_than(MAX_JSON_DEPTH, text.encode()):
-            raise ValueError(f"it is nested more than {MAX_JSON_DEPTH} levels deep")
-        schema = json.loads(text.removeprefix("\ufeff"))
-        if not isinstance(schema, dict) or schema.get("type") != "record":
-            raise ValueError("it does not describe a record")
-        canonical_text = canonical_form(schema)
-        self.fingerprint = fingerprint_of(canonical_text)
-        self._named: dict[str, Schema] = {}
-        self._parsed: Schema = parse_schema(_without_logical_types(canonical_text), self._named)
-        self.record_name: str = schema["name"].rpartition(".")[2]
+    def __init__(self, schema: RecordSchema) -> None:
+        self._schema = schema
+        self.fingerprint, self.record_name = schema.fingerprint, schema.name
 
     def read(self, data: bytes, start: int, record_type: type[Record]) -> Any:
-        scan = Scan(data, start, self._parsed, self._named)
+        scan = Scan(data, start, self._schema)
         try:
             scan.run()
             body = BytesIO(data)
             body.seek(start)
-            values = schemaless_reader(body, self._parsed, plain_schema(shape_of(record_type)))
+            values = schemaless_reader(body, self._schema.plain, plain_schema(shape_of(record_type)))
             record = _build(shape_of(record_type), values)
-        except Unreadable:
-            raise
+        except InvalidAvro as error:
+            place = ".".join([self.record_name, *error.fields])
+            raise Unreadable(f"The Avro record is not valid: {place} {error.problem}", scan.legible) from None
         except Exception as error:
             # fastavro lets some faults of a schema through, and then fails on them in ways of its own.
             raise Unreadable(
@@ -58,24 +50,10 @@ class WriterSchema:
 
 
 def writer_schema(text: str) -> WriterSchema:
-    if len(text) > MAX_SCHEMA_CHARACTERS:
-        raise Unreadable(
-            f"The writer's schema has {len(text):,} characters, and the limit is {MAX_SCHEMA_CHARACTERS:,}. "
-            "Publish a smaller one."
-        )
-    parsed = _parse(text)
-    if isinstance(parsed, str):
-        raise Unreadable(f"The writer's schema is not valid. Publish the Avro schema of a record. {parsed}")
-    return parsed
-
-
-@lru_cache(maxsize=64)
-def _parse(text: str) -> WriterSchema | str:
-    """A fault is returned and not raised, so that it is cached too."""
     try:
-        return WriterSchema(text)
-    except Exception as error:
-        return f"{type(error).__name__}: {str(error)[:300]}"
+        return WriterSchema(record_schema(text))
+    except InvalidSchema as error:
+        raise Unreadable(f"The writer's schema {error}") from None
 
 
 @cache

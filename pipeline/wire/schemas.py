@@ -60,6 +60,26 @@ def published_schemas() -> dict[bytes, str]:
     return {fingerprint(record_type): schema_text(record_type) for record_type in RECORD_TYPES}
 
 
+@cache
+def released_schemas() -> dict[str, dict[str, Schema]]:
+    """By version, then by record. `tools/release_schemas.py` writes the files."""
+    from importlib.resources import files
+
+    releases = files("pipeline_schemas").joinpath("released").iterdir()
+    return {
+        file.name.removesuffix(".json"): json.loads(file.read_bytes())
+        for file in releases
+        if file.name.endswith(".json")
+    }
+
+
+@cache
+def known_schemas() -> dict[bytes, str]:
+    """Every schema that this version or a released one writes, by fingerprint."""
+    released = (schema for release in released_schemas().values() for schema in release.values())
+    return {fingerprint_of(canonical_form(each)): json.dumps(each) for each in released} | published_schemas()
+
+
 def canonical_form(schema: Schema) -> str:
     """Only what decides the bytes: no documentation, defaults or logical types."""
     from fastavro.schema import to_parsing_canonical_form

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.wire.codec import Codec, UnknownSchema, Unreadable
+from pipeline.wire.codec import Codec, SchemaPending, UnknownSchema, Unreadable
 from pipeline.wire.limits import MAX_ITEMS
 from pipeline.wire.schemas import RECORD_TYPES
 from pipeline.wire.shapes import shape_of
@@ -68,7 +68,7 @@ BAD_RECORDS = {
 def test_a_bad_record_is_refused_with_its_cause_in_little_memory(value, words):
     with pytest.raises(Unreadable, match=re.escape(words)) as caught:
         CODEC.decode(value, ON_ENQUEUE)
-    assert type(caught.value) is Unreadable
+    assert not isinstance(caught.value, SchemaPending)
     tracemalloc.start()  # only now, so that loading schemas does not count
     try:
         with pytest.raises(Unreadable):

@@ -120,7 +120,7 @@ def test_an_incompatible_writer_is_refused_for_good(writer, body, words):
         ('"string"', "does not describe a record"),
         ('{"type": "record", "name": "Enqueue", "fields": [7]}', "not valid"),
         (json.dumps(record("Enqueue", type="Undefined")), "Undefined"),
-        ("[" * 100_000, "more than 128 levels"),
+        ("[" * 100_000, "may nest 100 deep"),
         (" " * (MAX_SCHEMA_CHARACTERS + 1), "the limit is 262,144"),
     ],
     ids=range(8),

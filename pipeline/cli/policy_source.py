@@ -1,0 +1,60 @@
+"""What `pipeline config apply` and `diff` take their policies from: a file, an app, or both."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from pipeline.app import App
+from pipeline.cli.flags import Switch, Target, UsageError, usage
+from pipeline.cli.output import warn
+from pipeline.loading import load_app
+from pipeline.policies import PolicyFile, load_policy_file
+from pipeline_state.records.policies import Policies
+
+POLICY_FILE = Path("pipeline.toml")
+
+AppPath = Annotated[str | None, Parameter(name="--app", help="Your app, as module:attribute.")]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class FromApp:
+    app: str | None = None
+    """Also take what this app declares, as module:attribute. Each kind gives its type a queue and a key."""
+
+    contracts: Switch = False
+    """With --app, also bind each type to the contract that its handler's annotations give."""
+
+
+NO_APP = FromApp()
+
+
+def opened_app(path: str | None, target: Target) -> closing[App]:
+    """The user's app, or with no path one that has no kinds."""
+    if path is None:
+        return target.app()
+    app = load_app(path)
+    with usage():
+        app._configure(**target.overrides())
+    return closing(app)
+
+
+@contextmanager
+def policy_source(
+    file: Path, source: FromApp, target: Target, prune: bool
+) -> Iterator[tuple[App, PolicyFile]]:
+    if source.contracts and source.app is None:
+        raise UsageError("--contracts derives them from an app's kinds. Name the app with --app.")
+    # Pruning from the wrong folder would remove every queue's policy, so that needs the file.
+    may_lack_file = source.app is not None and file == POLICY_FILE and not prune
+    loaded = PolicyFile(file, Policies()) if may_lack_file and not file.exists() else load_policy_file(file)
+    with opened_app(source.app, target) as app:
+        if source.app is not None:
+            from pipeline.contracts.app_types import with_app_types
+
+            loaded = with_app_types(loaded, app, contracts=source.contracts, warn=warn)
+        yield app, loaded

@@ -1,0 +1,34 @@
+"""Gives a handler the arguments in an Avro payload. Schemas come from the policies, never the registry."""
+
+from collections.abc import Callable
+
+from pipeline.errors import InvalidArguments
+from pipeline.kinds.arguments import Call
+from pipeline.kinds.errors import UnsupportedEncoding
+from pipeline.kinds.signature import Signature
+from pipeline_state.contracts.conformance import Violation
+from pipeline_state.policy_book import PolicyBook
+from pipeline_state.records.rejections import quoted
+
+
+def avro_arguments(
+    signature: Signature, job_type: str, payload: bytes, policies: Callable[..., PolicyBook]
+) -> Call:
+    """`policies` is a link's. The job may have been accepted under a version that has yet to arrive here."""
+    try:
+        return _arguments(signature, job_type, payload, policies())
+    except (UnsupportedEncoding, InvalidArguments):
+        return _arguments(signature, job_type, payload, policies(fresh=True))
+
+
+def _arguments(signature: Signature, job_type: str, payload: bytes, book: PolicyBook) -> Call:
+    contract = book.types.contract_of(job_type)
+    if contract is None:
+        raise UnsupportedEncoding(
+            f"The payload is Avro, but the type {quoted(job_type)} has no contract to read it by. "
+            "Give it one under [[types]], or give the handler one parameter, annotated Payload"
+        )
+    try:
+        return signature.decode_value(contract.stored_value(payload))
+    except Violation as error:
+        raise InvalidArguments(f"invalid arguments for {quoted(job_type)}: {error}") from None

@@ -1,0 +1,73 @@
+"""Finds the jobs that a changed handler would break."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pipeline.app import App
+from pipeline.contracts.arguments import avro_arguments
+from pipeline.contracts.derivation import NoContract, derive_contract
+from pipeline.contracts.evolution import breaks
+from pipeline.contracts.record_checks import Problem
+from pipeline.errors import InvalidArguments, JobNotFound
+from pipeline.kinds.errors import UnsupportedEncoding
+from pipeline.kinds.kind import Kind
+from pipeline.kinds.values import Payload
+from pipeline_state.contracts.encodings import is_avro
+from pipeline_state.payloads import encode_payload
+from pipeline_state.records.jobs import JobState
+from pipeline_state.records.options import JSON
+
+_MAY_STILL_RUN: tuple[JobState, ...] = ("scheduled", "ready", "running", "retrying", "dead")
+
+
+def check_handlers(app: App) -> Iterator[Problem]:
+    """Against every version of the contracts in force, which producers may use at any time."""
+    entries = app._link.policies(fresh=True).types.entries
+    for name, kind in app._catalog.kinds.items():
+        if name in entries and (contract := entries[name].contract):
+            with suppress(NoContract):  # its stored jobs are still checked
+                derived = derive_contract(kind)
+                for number, version in enumerate(contract.versions, start=1):
+                    against = f"version {number} of its contract"
+                    yield from (Problem(name, against, each) for each in breaks(derived, version.schema))
+
+
+def check_stored_jobs(app: App) -> Iterator[Problem]:
+    """Loads the arguments of each job that may still run, as a worker would. It needs a processor."""
+    kinds = app._catalog.kinds
+    counts, examples = Counter[str](), dict[str, str]()
+    for job in app.admin.iter_jobs(type=list(kinds), state=_MAY_STILL_RUN):
+        try:
+            if job.omitted or job.payload is None or isinstance(job.payload, Payload):
+                payload = _stored_payload(app, job.id, job.queue)
+                if payload is not None:
+                    _load(app, kinds[job.type], job.type, *payload)
+            else:
+                _load(app, kinds[job.type], job.type, encode_payload(job.payload, JSON), JSON)
+        except (InvalidArguments, UnsupportedEncoding) as error:
+            counts[job.type] += 1
+            examples.setdefault(job.type, f"{job.id}: {error}")
+    for name, count in counts.items():
+        yield Problem(name, "stored jobs", f"{count:,} would fail, such as {examples[name]}")
+
+
+def _stored_payload(app: App, job_id: str, queue: str) -> tuple[bytes | None, str | None] | None:
+    """None if the job has gone meanwhile, or its payload is in a blob store."""
+    try:
+        job = app.admin.job(job_id, queue)
+        if "blob" in job.options:
+            return None
+        return None if job.encoding is None else app.admin.payload(job_id, queue), job.encoding
+    except JobNotFound:
+        return None
+
+
+def _load(app: App, kind: Kind[..., Any], job_type: str, payload: bytes | None, encoding: str | None) -> None:
+    try:
+        kind.signature.decode(payload, encoding)
+    except UnsupportedEncoding:
+        if payload is None or not is_avro(encoding):
+            raise
+        avro_arguments(kind.signature, job_type, payload, app._link.policies)

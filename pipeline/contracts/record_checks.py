@@ -1,0 +1,66 @@
+"""Checks versions of our own records against each other. Each check yields what would break."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct, json
+
+from pipeline.app import App
+from pipeline.contracts.evolution import breaks
+from pipeline.errors import SetupError
+from pipeline.wire.schemas import RECORD_TYPES, released_schemas, schema_of, schema_text
+from pipeline.wire.subjects import namespace_subjects
+from pipeline.wire.topics import Topics
+from pipeline_state.avro.schema import Schema, record_schema
+
+
+class Problem(Struct, frozen=True):
+    name: str  # of a record, a subject or a job type
+    against: str
+    message: str
+
+
+def check_against_releases() -> Iterator[Problem]:
+    current = {record_type.__name__: schema_of(record_type) for record_type in RECORD_TYPES}
+    for version, release in sorted(released_schemas().items()):
+        for name, old in release.items():
+            found = incompatibilities(current[name], old) if name in current else ["the record is gone"]
+            yield from (Problem(name, f"release {version}", message) for message in found)
+
+
+def check_record(text: str) -> Iterator[Problem]:
+    """For a producer's own version of one of our records."""
+    name, ours = record_schema(text).name, {each.__name__: each for each in RECORD_TYPES}
+    if name not in ours:
+        yield Problem(name, "this release", f"no record has that name. They are {', '.join(ours)}")
+        return
+    found = _unreadable(schema_of(ours[name]), json.decode(text))
+    yield from (Problem(name, "this release", message) for message in found)
+
+
+def check_subjects(app: App) -> Iterator[Problem]:
+    from pipeline.wire.registry import Registry
+
+    registry = Registry(app.settings)
+    for subject, record_type in namespace_subjects(Topics(app.settings.namespace)).items():
+        if not registry.would_take(subject, schema_text(record_type)):
+            yield Problem(subject, "the registry", f"it would refuse this release's {record_type.__name__}")
+
+
+def incompatibilities(new: Schema, old: Schema) -> list[str]:
+    """By Avro's own rules, in both directions."""
+    backward = [f"it cannot read the old: {each}" for each in _unreadable(new, old)]
+    return backward + [f"the old cannot read it: {each}" for each in _unreadable(old, new)]
+
+
+def _unreadable(reader: Schema, writer: Schema) -> list[str]:
+    try:
+        from avro.compatibility import ReaderWriterCompatibilityChecker
+        from avro.schema import make_avsc_object
+    except ImportError:
+        raise SetupError("This check needs the `registry` extra: pip install '.[registry]'.") from None
+    checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
+    result = checker.get_compatibility(make_avsc_object(reader), make_avsc_object(writer))
+    reasons = ", ".join(dict.fromkeys(each.value.replace("_", " ") for each in result.incompatibilities))
+    # Apache's checker ignores logical types, and ours the names of records.
+    by_value = breaks(json.encode(reader).decode(), json.encode(writer).decode(), may_be_json=False)
+    return ([f"{reasons} ({'; '.join(sorted(result.messages))})"] if reasons else []) + by_value

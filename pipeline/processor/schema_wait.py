@@ -1,0 +1,117 @@
+"""Decides which input records must wait for a schema, parks them, and gives them back when it has come."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from heapq import heapify, heappop, heappush
+from itertools import islice
+
+from pipeline.processor.inbox import Incoming
+from pipeline.wire.codec import framed
+from pipeline.wire.directory import Directory
+from pipeline.wire.errors import SchemaPending, UnknownSchema
+from pipeline_state.avro.framing import SINGLE_OBJECT, header_size
+from pipeline_state.contracts.encodings import is_avro
+from pipeline_state.engine import Engine
+from pipeline_state.parking import Parked, Parking
+from pipeline_state.records.commands import Enqueue
+
+MAX_FETCHES_PER_RECORD = 16
+
+_LOOK_EVERY_MS = 200
+_MOST_LINES_PER_LOOK = 1024
+_WARN_EVERY_MS = 60_000
+
+log = logging.getLogger("pipeline.processor")
+
+
+class SchemaWait:
+    """`number` is that of a record which was parked before, and None for one that has just arrived."""
+
+    def __init__(self, engine: Engine, directory: Directory) -> None:
+        self._engine, self._directory = engine, directory
+        self.parking = Parking(engine.state.store)
+        self._look_at = self._warn_at = 0
+
+    def keep_order(self, record: Incoming, number: int | None) -> None:
+        """Raises `SchemaPending` if earlier records with this one's schema are still parked."""
+        self._stay_behind(_header_of(framed(record.value, record.headers or ())), number)
+
+    def payload_schemas(self, jobs: Sequence[Enqueue], number: int | None) -> dict[bytes, str]:
+        """What the rules need to read these jobs' Avro payloads, besides the contracts' own versions."""
+        types = self._engine.state.policies.types
+        wanted: dict[bytes, None] = {}
+        for job in jobs:
+            if is_avro(job.encoding) and (contract := types.contract_of(job.type)):
+                header = _header_of(job.payload)
+                self._stay_behind(header, number)
+                if header and header not in contract.writers and not header.startswith(SINGLE_OBJECT):
+                    wanted[header] = None
+        fetched = {}
+        for header in islice(wanted, MAX_FETCHES_PER_RECORD):
+            try:
+                fetched[header] = self._directory.fetch(header)
+            except SchemaPending:
+                raise
+            except UnknownSchema:
+                continue  # the rules reject its jobs, and only those
+        return fetched
+
+    def park(self, record: Incoming, schema: bytes, number: int | None) -> bool:
+        """False if there is no room, so that the record must stay on its topic."""
+        if number is None and not self.parking.has_room(record.topic):
+            self._warn_of_no_room(record)
+            return False
+        number = self.parking.next_number if number is None else number
+        self.parking.add(Parked(number, schema, *record[:5], list(record.headers or ())))
+        self._engine.journal.spend(256 + len(record.value or b""))
+        return True
+
+    def released(self) -> Iterator[tuple[Incoming, int]]:
+        """Oldest first, while the step has room. Each has left the store, and may be parked again."""
+        lines, journal = self.parking.lines, self._engine.journal
+        if not lines or journal.now < self._look_at:
+            return
+        ready = [
+            (lines[each][0], each) for each in islice(lines, _MOST_LINES_PER_LOOK) if self._has_come(each)
+        ]
+        heapify(ready)
+        while ready and journal.has_room():
+            _, schema = heappop(ready)
+            parked = self.parking.take(schema)
+            place = parked.topic, parked.partition, parked.offset, parked.at
+            yield Incoming(*place, parked.value, parked.headers), parked.number
+            if schema in lines and lines[schema][0] != parked.number:
+                heappush(ready, (lines[schema][0], schema))
+        self._engine.has_more |= bool(ready)
+        self._look_at = 0 if ready else journal.now + _LOOK_EVERY_MS
+
+    def _stay_behind(self, schema: bytes, number: int | None) -> None:
+        if self.parking.is_anything_ahead(schema, self.parking.next_number if number is None else number):
+            raise SchemaPending(schema, "earlier records still wait for it.")
+
+    def _has_come(self, schema: bytes) -> bool:
+        """Or is known never to come. A fingerprint is looked up on Kafka, so only trying can tell."""
+        with suppress(UnknownSchema):
+            try:
+                if not schema.startswith(SINGLE_OBJECT):
+                    self._directory.fetch(schema)
+            except SchemaPending:
+                return False
+        return True
+
+    def _warn_of_no_room(self, record: Incoming) -> None:
+        if self._engine.journal.now >= self._warn_at:
+            self._warn_at = self._engine.journal.now + _WARN_EVERY_MS
+            log.warning(
+                "Shard %d has parked all that it may, so %s [%d] waits at offset %d. Nothing is lost, "
+                "and it goes on when the schema registry answers.",
+                *(self._engine.shard, record.topic, record.partition, record.offset),
+                extra={"event": "parking_full", "shard": self._engine.shard},
+            )
+
+
+def _header_of(data: bytes | None) -> bytes:
+    """Empty if there is no whole one."""
+    size = header_size(data or b"")
+    return data[:size] if data and len(data) >= size else b""
