@@ -1,0 +1,3 @@
+from tests.spine.conftest import gate, wire, workers
+
+__all__ = ["gate", "wire", "workers"]

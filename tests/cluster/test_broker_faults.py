@@ -1,0 +1,55 @@
+"""On a broker of their own, which they stop and freeze."""
+
+import os
+import signal
+
+import pytest
+
+from pipeline.embedded import Broker, free_port
+from tests.cluster.support import completions, differences, eventually, status_of
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Broker(tmp_path / "kafka", free_port(), controller_port=free_port()) as started:
+        yield started
+
+
+@pytest.fixture
+def kafka(broker):
+    return broker.address
+
+
+@pytest.mark.timeout(300)
+def test_work_resumes_unaided_after_restarts_and_a_long_freeze(broker, settings, app, wire, spawn, workers):
+    port, handles = free_port(), []
+    spawn("processor", "--http-port", port).wait_for("is open")
+    workers.start("default", "--lease", "2m")
+
+    def put_under_load():
+        jobs = (
+            app.prepare("note", {"name": len(handles) + number, "seconds": 0.02}) for number in range(500)
+        )
+        handles.extend(app.enqueue_many(list(jobs)))
+        workers.starts(at_least=len(handles) - 450)
+
+    for stop in (broker.stop, lambda: os.kill(broker.pid, signal.SIGKILL) or broker.wait()):
+        put_under_load()
+        stop()
+        broker.start()
+        workers.starts(at_least=len(handles))
+    put_under_load()
+    failures = spawn.started[0].output.count("will be opened again")
+    os.kill(broker.pid, signal.SIGSTOP)
+    try:
+        eventually(lambda: status_of(port, "/healthz") == 503, "health fails")
+        eventually(
+            lambda: spawn.started[0].output.count("will be opened again") > failures, "a commit times out"
+        )
+    finally:
+        os.kill(broker.pid, signal.SIGCONT)
+
+    assert completions(wire, len(handles)) == {handle.id: 1 for handle in handles}
+    assert sorted(workers.names()) == list(range(len(handles)))
+    eventually(lambda: status_of(port, "/readyz") == 200, "health is back")
+    assert differences(settings) == []

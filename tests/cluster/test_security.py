@@ -1,0 +1,173 @@
+"""TLS, SCRAM and Kafka's authorizer, with exactly the ACLs that `pipeline setup --print` lists."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+import trustme
+from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    ResourcePatternType,
+    ResourceType,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
+from cryptography.hazmat.primitives import serialization
+
+from pipeline import App, EnqueueFailed, Fail, JobFailed, PipelineError
+from pipeline.audit import History
+from pipeline.embedded import Broker, free_port
+from pipeline.kafka.clients import new_consumer, new_producer
+from pipeline.settings import load_settings
+from tests.cluster.support import eventually, results
+from tests.support.running import running_processor, running_worker
+
+pytestmark = pytest.mark.xdist_group("security")
+
+RESOURCES = {
+    "topic": ResourceType.TOPIC,
+    "group": ResourceType.GROUP,
+    "transactional-id": ResourceType.TRANSACTIONAL_ID,
+}
+
+
+def secured_broker(folder):
+    """Its plain listener is the administrator's."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    leaf = authority.issue_cert("127.0.0.1")
+    key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None)
+    pkcs8 = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    (folder / "broker.pem").write_bytes(pkcs8 + leaf.cert_chain_pems[0].bytes())
+    plain, secure, controller = free_port(), free_port(), free_port()
+    properties = {
+        "listeners": f"PLAINTEXT://127.0.0.1:{plain},SASL_SSL://127.0.0.1:{secure},CONTROLLER://127.0.0.1:{controller}",
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": str(folder / "broker.pem"),
+        "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": "org.apache.kafka.common.security.scram.ScramLoginModule required;",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS",
+    }
+    return Broker(folder / "kafka", plain, properties=properties, controller_port=controller), secure
+
+
+def grant_printed_acls(address):
+    printed = subprocess.run(
+        [sys.executable, "-m", "pipeline", "setup", "--print", "--json"], capture_output=True, check=True
+    )
+    roles, admin = json.loads(printed.stdout)["acls"], AdminClient({"bootstrap.servers": address})
+    scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+    users = [UserScramCredentialUpsertion(role, scram, f"{role}-secret".encode()) for role in roles]
+    bindings = [
+        AclBinding(
+            RESOURCES[grant["resource"]],
+            grant["name"],
+            ResourcePatternType.PREFIXED if grant["prefixed"] else ResourcePatternType.LITERAL,
+            f"User:{role}",
+            "*",
+            AclOperation[operation.upper().replace("CONFIGS", "_CONFIGS")],
+            AclPermissionType.ALLOW,
+        )
+        for role, grants in roles.items()
+        for grant in grants
+        for operation in grant["operations"]
+    ]
+    for done in [*admin.create_acls(bindings).values(), *admin.alter_user_scram_credentials(users).values()]:
+        done.result(60)
+
+
+@pytest.fixture(scope="module")
+def login(tmp_path_factory):
+    """`login(role)` gives that role's settings, on a cluster where a processor is running."""
+    folder = tmp_path_factory.mktemp("secured")
+    broker, port = secured_broker(folder)
+
+    def settings_of(role, password=None):
+        properties = {
+            "security.protocol": "SASL_SSL",
+            "ssl.ca.location": str(folder / "ca.pem"),
+            "sasl.mechanism": "SCRAM-SHA-512",
+            "sasl.username": role,
+            "sasl.password": password or f"{role}-secret",
+        }
+        return {"bootstrap_servers": f"127.0.0.1:{port}", "kafka": properties}
+
+    with broker:
+        grant_printed_acls(broker.address)
+        with running_processor(
+            load_settings(**settings_of("processor"), shards=2, state_dir=folder / "state")
+        ):
+            yield settings_of
+
+
+def test_the_printed_acls_are_enough_for_every_role(login, tmp_path):
+    producer, worker, operator = (App(**login(role)) for role in ("producer", "worker", "operator"))
+    letters = []
+    worker.on_dead(letters.append)
+
+    @worker.job("work")
+    def work(succeeds: bool) -> str:
+        if not succeeds:
+            raise Fail("on purpose")
+        return "done"
+
+    (tmp_path / "pipeline.toml").write_text("[server]\nhistory_retention_ms = -1\n")
+    with closing(producer), closing(worker), closing(operator), running_worker(worker):
+        assert results([good := producer.enqueue("work", {"succeeds": True})]) == ["done"]
+        with pytest.raises(JobFailed):
+            results([producer.enqueue("work", {"succeeds": False})])
+        eventually(lambda: letters, "the hook has the dead letter")
+        operator.admin.apply(tmp_path / "pipeline.toml")
+        assert operator.admin.count(state="dead") == 1
+        assert [finding for finding in operator.admin.diagnose() if finding.severity == "error"] == []
+    with History.open(load_settings(**login("auditor"))) as history:
+        assert [entry.fact.fact for entry in history.job(good.id).timelines[0].entries][-1] == "completed"
+        assert list(history.verify()) == []
+
+
+@pytest.mark.parametrize(
+    "topic", ["outcomes", "control", "config", "state", "history", "forwarded", "replies"]
+)
+def test_a_producer_can_forge_nothing(login, topic):
+    errors = []
+    producer = new_producer(load_settings(**login("producer")), {})
+    producer.produce(f"jobs.{topic}", b"{}", b"key", 0, on_delivery=lambda error, _: errors.append(error))
+    producer.flush(60)
+    assert [error.code() for error in errors] == [KafkaError.TOPIC_AUTHORIZATION_FAILED]
+
+
+@pytest.mark.parametrize(
+    "topic", ["enqueue", "state", "history", "rejected", "answers", "ready.default.normal", "dead.default"]
+)
+def test_a_producer_can_read_no_payload(login, topic):
+    with closing(new_consumer(load_settings(**login("producer")), {})) as consumer:
+        consumer.assign([TopicPartition(f"jobs.{topic}", 0, 0)])
+        assert consumer.poll(60).error().code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+
+
+def test_a_handle_gives_no_payload_and_an_admin_call_names_the_missing_right(login):
+    with closing(App(**login("producer"))) as app:
+        assert app.enqueue("secret", {"card": 4111}, delay="1d").status(60).payload is None
+        with pytest.raises(PipelineError, match="ACLs"):
+            app.admin.pause_queue("default")
+
+
+def test_a_wrong_password_is_named_and_never_shown(login):
+    with (
+        closing(App(**login("producer", "hunter2"), enqueue_timeout="5s")) as app,
+        pytest.raises(EnqueueFailed) as raised,
+    ):
+        app.enqueue("work")
+    assert "uthentication" in str(raised.value)
+    assert "hunter2" not in str(raised.value)
+    assert not raised.value.maybe_stored
