@@ -10,6 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from pipeline.processor.job_events import log_decisions
+from pipeline.testing.urgency import Urgency
 from pipeline.wire.codec import Codec
 from pipeline_state.effects import Effects
 from pipeline_state.engine import Command, Engine
@@ -37,10 +38,11 @@ class LocalShard:
         self._follows_real_instants = start_at is None
         self.now = _real_now() if start_at is None else start_at
         self.lock = threading.RLock()
-        self.observers: list[Callable[[Effects], None]] = []
         self._namespace = LocalNamespace()
         self._engine = Engine(MemoryDisk(), self._namespace, self.now)
         self.state = self._engine.state
+        self.urgency = Urgency(self.state)
+        self.observers: list[Callable[[Effects], None]] = [self.urgency.note]
         self._delayed: list[tuple[int, int, WakeUp]] = []
         self._offsets = count()
 

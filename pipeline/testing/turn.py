@@ -24,7 +24,6 @@ from pipeline.worker.session import Session
 from pipeline_state.effects import Effects
 from pipeline_state.priorities import BUCKETS
 from pipeline_state.records.commands import Outcome
-from pipeline_state.records.messages import Offer
 
 _LEASE_MS = 300_000
 # The session's clock stands still, so that no offer lapses on a slow machine or at a breakpoint.
@@ -49,22 +48,19 @@ class Turn:
         return None if isinstance(self.raised, Signal) else self.raised
 
     def take(self) -> Run | None:
-        """Asks every queue for a job, keeps the most urgent, and hands back the others."""
+        """The most urgent job that may start, if there is one."""
         agenda = self._desk.agenda
         with self._shard.lock:
-            offers = []
-            for name in [name for name, queue in self._shard.state.queues.items() if queue.counts["ready"]]:
-                session = agenda.sessions[name] = Session(self._id, name, _LEASE_MS, self._executor.types())
+            for queue in self._shard.urgency.queues():
+                session = agenda.sessions[queue] = Session(self._id, queue, _LEASE_MS, self._executor.types())
                 session.partitions, session.notices_partition = {bucket: [0] for bucket in BUCKETS}, 0
-                offers += [offer for _, _, offer in self._report(session, free_slots=1).offers]
-            for offer in sorted(offers, key=self._arrival):
-                agenda.receive(offer.queue, [over_the_wire(offer)], _NOW)
-            self._run = next(iter(agenda.take(_NOW, self._shard.now)), None)
-            agenda.drain()
-            for session in agenda.sessions.values():
-                if not session.runs:
-                    self._leave(session)
-            self.tell_progress()
+                offers = self._report(session, free_slots=1).offers
+                agenda.receive(queue, [over_the_wire(offer) for _, _, offer in offers], _NOW)
+                if runs := agenda.take(_NOW, self._shard.now):
+                    self._run = runs[0]
+                    self.tell_progress()
+                    break
+                self._leave(session)
         return self._run
 
     def tell_progress(self) -> None:
@@ -138,9 +134,6 @@ class Turn:
 
     def _note_error(self, _run: Run, error: BaseException) -> None:
         self.raised = error
-
-    def _arrival(self, offer: Offer) -> int:
-        return self._shard.state.known_job(offer.queue, offer.jobs[0].job_id).arrival
 
     def _leave(self, session: Session) -> None:
         session.is_leaving = True
