@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from faults.workload import Ending, Order
+from pipeline_state.records.commands import Report
 from pipeline_state.records.facts import Fact
 
 FOR_EVER = 2**62
@@ -67,7 +68,14 @@ class Shift:
     began: int
     ended: int = FOR_EVER
     freezes: list[Span] = field(default_factory=list)
-    reports: dict[str, list[int]] = field(default_factory=dict)  # by queue: when the broker appended each
+    reports: dict[str, list[int]] = field(default_factory=dict)  # by queue: when each renewed the lease
+    _numbers: dict[str, int] = field(default_factory=dict)
+
+    def note(self, report: Report, appended_at: int) -> None:
+        """A report that a later one has overtaken renews nothing."""
+        if report.number > self._numbers.get(report.queue, 0):
+            self._numbers[report.queue] = report.number
+            self.reports.setdefault(report.queue, []).append(appended_at)
 
 
 class Dispatch(NamedTuple):

@@ -162,7 +162,7 @@ class SimulatedWorker(Process):
             self.after(delay_ms, partial(self._reporter.ring_in, 1))
 
         def note(at: int) -> None:
-            self.shift.reports.setdefault(report.queue, []).append(at)
+            self.shift.note(report, at)
             if world.trace:
                 world.say(repr(report))
 

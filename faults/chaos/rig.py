@@ -1,0 +1,70 @@
+"""The whole installation. Whatever it starts ends with it, even if this process is killed."""
+
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from faults.chaos.brokers import Brokers
+from faults.chaos.proxy import Proxy
+from faults.chaos.services import Service
+from pipeline import App
+from pipeline.background import Background
+from pipeline.kafka.setup import create_namespace
+
+QUEUES = ("default", "emails", "billing", "reports")
+SHARDS = 4
+LEASE_MS = 5_000
+SLOTS = 32
+CLIENT = "client"
+
+_CHILD_PROCESSES = 3
+_NAMESPACE = "chaos"
+
+
+class Rig:
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        self.folder = folder
+        self.proxy = cleanup.enter_context(closing(Proxy()))
+        self.brokers = Brokers(folder, self.proxy)
+        cleanup.callback(self.brokers.kill)
+        self.brokers.start()
+
+        self.app = App(
+            bootstrap_servers=self.brokers.address,
+            namespace=_NAMESPACE,
+            shards=SHARDS,
+            kafka={"client.id": CLIENT},
+        )
+        cleanup.callback(self.app.close)
+        create_namespace(self.app.settings)
+        self.variables = {
+            "PIPELINE_BOOTSTRAP_SERVERS": self.brokers.address,
+            "PIPELINE_NAMESPACE": _NAMESPACE,
+        }
+        self.processors = [self._service(f"processor-{number}", "processor") for number in (1, 2, 3)]
+        self.workers = [self._worker(number, f"--concurrency={SLOTS}") for number in (1, 2, 3)]
+        self.workers.append(self._worker(4, f"--concurrency={_CHILD_PROCESSES}", "--pool=processes"))
+
+        self.background = Background()
+        cleanup.callback(self.end_services)
+        self.background.repeat("orchestrator", self._start_services, 0.5)
+
+    def end_services(self) -> None:
+        self.background.stop()
+        for service in self.workers + self.processors:
+            service.end(signal.SIGKILL)
+
+    def _start_services(self) -> None:
+        for service in self.processors + self.workers:
+            if service.in_use.acquire(blocking=False):
+                try:
+                    service.start()
+                finally:
+                    service.in_use.release()
+
+    def _worker(self, number: int, *options: str) -> Service:
+        common = (f"--queues={','.join(QUEUES)}", f"--lease={LEASE_MS}ms", "--grace=2s")
+        return self._service(f"worker-{number}", "worker", "faults.chaos.app:app", *common, *options)
+
+    def _service(self, name: str, *arguments: str) -> Service:
+        return Service(name, self.folder, arguments, self.variables)
