@@ -41,6 +41,7 @@ ALONE: dict[str, Rows] = {
         f"{count:,} waiting": partial(scale.backlog, count, 150_000) for count in (2_000_000, 200_000)
     },
     "restart": {"1,000,000 waiting": partial(scale.restart, 1_000_000)},
+    "hand-over": {"SIGTERM": partial(scale.hand_over, False), "SIGKILL": partial(scale.hand_over, True)},
     "idle": {"100 queues, 50 workers": partial(scale.idle, 50)},
     "urgent": {"during a bulk of 500,000": partial(scale.urgent_in_a_flood, 500_000)},
     "scheduled": {"among 200,000": partial(scale.due_among_scheduled, 200_000)},

@@ -54,6 +54,11 @@ class Ours(Rig):
         self.wait(lambda: self.log("processor").count(" is open") >= SHARDS, "its shards to open")
         return time.monotonic() - began
 
+    def start_second_processor(self) -> None:
+        command = [self.programs / "pipeline", "processor", "--state-dir", self.folder / "second"]
+        self.second_processor = self.start("second", command)
+        self.wait(lambda: self.log("second").count(" is open") >= SHARDS // 2, "it to take half the shards")
+
     def stop_processor(self) -> None:
         self.processor.terminate()
         self.processor.wait()

@@ -1,6 +1,7 @@
 """What is measured of pipeline alone: large backlogs, restarts, and many idle queues and workers."""
 
 import shutil
+import signal
 import time
 from itertools import pairwise
 
@@ -29,6 +30,24 @@ def restart(waiting: int) -> Figures:
         rig.stop_processor()
         shutil.rmtree(rig.state_dir)
         return {"s with its disk": with_disk, "s without": rig.start_processor()}
+
+
+def hand_over(kills: bool) -> Figures:
+    """The longest wait of jobs that come at 50 a second, while their shard's owner leaves or is killed."""
+    with Ours(2000) as rig:
+        rig.start_workers()
+        rig.warm_up()
+        owner = rig.processor
+        rig.start_second_processor()
+        numbers = rig.numbers(750)
+        wait_for_load = rig.order(numbers=[numbers.start, numbers.stop], shape="plain", per_second=50)
+        time.sleep(2)
+        if rig.log("second").count("Shard 3 is open"):  # the shard of `default`
+            owner = rig.second_processor
+        owner.send_signal(signal.SIGKILL if kills else signal.SIGTERM)
+        wait_for_load()
+        rig.await_runs(numbers)
+        return {"longest wait s": max(rig.tally.started_ns[n] - rig.tally.sent_ns[n] for n in numbers) / 1e9}
 
 
 def idle(workers: int) -> Figures:

@@ -15,6 +15,7 @@ from pipeline.kafka.namespace import Namespace
 from pipeline.kafka.reading import partition_count
 from pipeline.kafka.setup import create_namespace
 from pipeline.kafka.topic_admin import TopicAdmin
+from pipeline.processor.inspection import inspect_topics
 from pipeline.processor.messenger import Messenger
 from pipeline.processor.ownership import Ownership
 from pipeline.processor.provisioner import Provisioner
@@ -69,6 +70,7 @@ class Processor:
         namespace = cleanup.enter_context(Namespace(self.settings, warn=True))
         publish_schemas(namespace.codec, namespace.topics)
         admin = TopicAdmin(self.settings)
+        inspect_topics(namespace, admin)
         reader = cleanup.enter_context(closing(Reader(self.settings)))
         messenger = cleanup.enter_context(closing(Messenger(namespace)))
         provisioner = Provisioner(namespace, admin, self._wake_shards)
