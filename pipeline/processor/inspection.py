@@ -23,7 +23,7 @@ def inspect_topics(namespace: Namespace, admin: TopicAdmin) -> None:
     except KafkaException as error:
         raise unavailable(error, "checking the namespace's topics") from None
     for finding in findings:
-        if "cleanup.policy" in finding.cure:
+        if "cleanup.policy" in (finding.cure or ""):
             raise SetupError(f"{finding.message} {finding.cure}")
         level = logging.ERROR if finding.severity == "error" else logging.WARNING
         log.log(level, "%s %s", finding.message, finding.cure, extra={"event": "topic_unsafe"})
