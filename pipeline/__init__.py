@@ -39,13 +39,14 @@ from pipeline.errors import (
 from pipeline.kinds.kind import Kind
 from pipeline.kinds.prepared import PreparedJob
 from pipeline.kinds.signals import Cancel, Fail, Retry, Snooze
-from pipeline.kinds.values import Backoff, Batch, FromPayload, Payload, Retention
+from pipeline.kinds.values import Backoff, Batch, Budget, FromPayload, Payload, Retention
 
 __all__ = [
     "Accepted",
     "App",
     "Backoff",
     "Batch",
+    "Budget",
     "BulkEnqueueFailed",
     "Cancel",
     "ContractViolated",

@@ -14,7 +14,9 @@ from pipeline.client.bulk import send_bulk
 from pipeline.client.connection import Connection
 from pipeline.client.handles import Handle
 from pipeline.client.sender import JobSender
+from pipeline.errors import InvalidOption
 from pipeline.kinds.checks import check_name
+from pipeline.kinds.durations import Duration
 from pipeline.kinds.errors import invalid_option
 from pipeline.kinds.kind import KindDecorator
 from pipeline.kinds.options import JobOptions, KindOptions
@@ -38,7 +40,8 @@ class App:
 
     def __init__(self, **settings: Any) -> None:
         self._connection = connection = Connection(settings)
-        self._catalog = Catalog(policies=lambda **options: connection.link.policies(**options))
+        # The link is looked up at each call: it changes after a fork, and under the harness.
+        self._catalog = Catalog(policies=lambda **options: connection.link.policies(**options))  # noqa: PLW0108
         self._sender = JobSender(self._connection, self._catalog)
 
     def job(self, type: str, /, **options: Unpack[KindOptions]) -> KindDecorator:
@@ -66,6 +69,29 @@ class App:
         """Iterates over `jobs` in another thread."""
         loop = asyncio.get_running_loop()
         return await asyncio.to_thread(send_bulk, self._sender, jobs, atomic=atomic, loop=loop)
+
+    def schedule(
+        self,
+        name: str,
+        job: PreparedJob[Any],
+        *,
+        cron: str | None = None,
+        every: Duration | None = None,
+        zone: str = "UTC",
+        skip_missed: bool = False,
+        skip_overlap: bool = False,
+    ) -> None:
+        """Declares a recurring job. It takes effect when `pipeline config apply --app` publishes it.
+
+        After an outage it fires once, unless `skip_missed`. With `skip_overlap`, a tick makes no job while
+        the last one is unfinished. Each job has a new id, and its `scheduled_for` is its tick.
+        """
+        from pipeline.kinds.schedules import schedule_entry
+
+        flags = {"skip_missed": skip_missed, "skip_overlap": skip_overlap}
+        entry = schedule_entry(name, job, cron, every, zone, flags)
+        if self._catalog.schedules.setdefault(name, entry) is not entry:
+            raise InvalidOption(f"Two schedules have the name {name!r}. Rename one.")
 
     def handle(self, queue: str, id: str) -> Handle[Any]:
         """The handle of a job that was enqueued elsewhere. Its result comes back as JSON values."""

@@ -10,6 +10,7 @@ from pipeline.errors import InvalidOption
 from pipeline.kinds.kind import Kind
 from pipeline_state.policy_book import DEFAULT_QUEUE, PolicyBook
 from pipeline_state.records.policies import Policies
+from pipeline_state.records.schedules import ScheduleEntry
 
 Middleware = Callable[[RunningJob], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
@@ -22,6 +23,7 @@ class Catalog:
     around_job: list[Middleware] = field(default_factory=list)  # outermost first
     before_enqueue: list[Callable[[Any], Any]] = field(default_factory=list)
     on_dead: list[Callable[[Any], Any]] = field(default_factory=list)
+    schedules: dict[str, ScheduleEntry] = field(default_factory=dict)  # by name
     # Those of the app's link, asked for only by a job with an Avro payload.
     policies: Callable[..., PolicyBook] = field(default=lambda **_: PolicyBook(Policies()))
 

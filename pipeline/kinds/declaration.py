@@ -8,7 +8,7 @@ from pipeline.kinds.annotations import Annotations, function_behind
 from pipeline.kinds.checks import check_name
 from pipeline.kinds.errors import invalid_option, shown, suggestion
 from pipeline.kinds.signature import Signature
-from pipeline.kinds.values import Batch, FromPayload
+from pipeline.kinds.values import Batch, Budget, FromPayload
 from pipeline_state.paths import parse_path
 
 
@@ -53,7 +53,7 @@ def check_rollback(handler: Callable[..., object], signature: Signature) -> None
 def check_paths(options: Mapping[str, object], signature: Signature) -> None:
     """A misspelt path would give every job one key, and a unique key would then drop all but one."""
     for option, value in options.items():
-        if not isinstance(value, (FromPayload, Batch)) or (names := signature.field_names) is None:
+        if not isinstance(value, (FromPayload, Batch, tuple)) or (names := signature.field_names) is None:
             continue
         for path in _paths_in(value):
             if (steps := parse_path(path)) and steps[0] not in names:
@@ -66,5 +66,8 @@ def _paths_in(value: object) -> Iterator[str]:
     if isinstance(value, Batch):
         yield value.path
         yield from _paths_in(value.key)
+    elif isinstance(value, tuple):
+        for budget in value:
+            yield from _paths_in(budget.per if isinstance(budget, Budget) else None)
     elif isinstance(value, FromPayload):
         yield from value.only or value.exclude or ()

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, get_args
 from pipeline.kinds import checks
 from pipeline.kinds.durations import Duration, instant_ms, to_milliseconds
 from pipeline.kinds.errors import invalid_option, invalid_request, suggestion
-from pipeline.kinds.values import Backoff, Batch, Key, Retention, check_key
+from pipeline.kinds.values import Backoff, Batch, Budget, Key, Retention, check_budgets, check_key
 from pipeline_state.records.options import JSON, MESSAGEPACK, CustomValue, UniqueWhile
 
 
@@ -27,6 +27,7 @@ class _SharedOptions(TypedDict, total=False):
     unique_while: UniqueWhile | None
     idempotency_key: Key | None
     batch: Batch | None
+    budgets: Sequence[Budget] | None
     custom: Mapping[str, CustomValue] | None
     encoding: Literal["application/json", "application/msgpack"] | None
 
@@ -53,6 +54,7 @@ _CURES = {
     "retry_limit": _COUNTS_THE_FIRST_RUN,
     "max_retries": _COUNTS_THE_FIRST_RUN,
     "countdown": "Did you mean 'delay'?",
+    "rate_limit": "Declare a budget in the queue's policy. A job names one with budgets=[Budget(...)].",
     "eta": "Did you mean 'at'?",
     "id": "An id belongs to one job: pass it to .using(id=...).",
     "retry_on": "It belongs to the kind: pass it to @app.job(...).",
@@ -125,6 +127,7 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "unique_while": lambda option, value: checks.check_choice(option, value, get_args(UniqueWhile)),
     "idempotency_key": check_key,
     "batch": _instance_of(Batch, "Batch(path='.ids', limit=100)"),
+    "budgets": check_budgets,
     "custom": checks.check_custom,
     "encoding": lambda option, value: checks.check_choice(option, value, (JSON, MESSAGEPACK)),
     "retry_on": _check_retry_on,

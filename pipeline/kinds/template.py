@@ -13,9 +13,10 @@ from pipeline.kinds.values import FromPayload, Key, Payload
 from pipeline_state.derived_keys import derive_key
 from pipeline_state.payloads import UnreadablePayload, decode_payload, is_structured
 from pipeline_state.records.commands import Enqueue
-from pipeline_state.records.options import JSON
+from pipeline_state.records.options import JSON, BudgetUse
 
 _KEYS = ("key", "unique_key", "idempotency_key")
+_PER = "Budget(per)"
 # The processor rejects a qualifier without its key, so it goes when the key does.
 _QUALIFIERS = {"key": "hold_key", "unique_key": "unique_while"}
 _FIELD_NAMES = {"delay": "delay_ms", "at": "ready_at", "timeout": "timeout_ms"}
@@ -24,6 +25,7 @@ _FIELD_NAMES = {"delay": "delay_ms", "at": "ready_at", "timeout": "timeout_ms"}
 class Template(NamedTuple):
     record: Enqueue
     derived_keys: Mapping[str, Key] = {}  # by option
+    derived_pers: Mapping[str, Key] = {}  # by budget
 
     @property
     def encoding(self) -> str:
@@ -35,6 +37,9 @@ class Template(NamedTuple):
         if options.get("delay") is not None or options.get("at") is not None:
             fields.update(delay_ms=None, ready_at=None)
         derived_keys = {name: key for name, key in self.derived_keys.items() if name not in options}
+        derived_pers = self.derived_pers
+        if "budgets" in options:
+            derived_pers = {one.name: one.per for one in options["budgets"] or () if one.per != one.use.per}
         for name, value in options.items():
             if name == "expires":
                 fields.update({"expires_at": None, "expires_in_ms": None}, **(value or {}))
@@ -42,6 +47,8 @@ class Template(NamedTuple):
                 fields[_FIELD_NAMES.get(name, name)] = None
             elif name == "custom":
                 fields[name] = {**(self.record.custom or {}), **value} or None
+            elif name == "budgets":
+                fields[name] = tuple(budget.use for budget in value)
             elif name in ("backoff", "retention", "batch"):
                 fields[name] = value.policy
                 if name == "batch" and not isinstance(value.key, str | None):
@@ -60,14 +67,22 @@ class Template(NamedTuple):
             raise invalid_request(
                 "batch and unique_key", "one or the other", (record.batch.path, unique_key), cure
             )
-        return Template(record, derived_keys)
+        return Template(record, derived_keys, derived_pers)
 
     def filled(self, payload: bytes | None, encoding: str | None) -> Enqueue:
         record = replace(self.record, id=self.record.id or str(uuid7()), payload=payload, encoding=encoding)
         if record.custom:
             # A hook that edits one job's map must not edit every job's.
             record = replace(record, custom=dict(record.custom))
+        if self.derived_pers:
+            record = replace(
+                record, budgets=tuple(self._with_per(use, record) for use in record.budgets or ())
+            )
         return self._with_derived_keys(record) if self.derived_keys else record
+
+    def _with_per(self, use: BudgetUse, record: Enqueue) -> BudgetUse:
+        per = self.derived_pers.get(use.name)
+        return use if per is None else replace(use, per=_derive(_PER, per, record))
 
     def _with_derived_keys(self, record: Enqueue) -> Enqueue:
         fields: dict[str, Any] = {
@@ -108,8 +123,8 @@ def _from_payload(option: str, key: FromPayload, payload: object, job_type: str)
         if key.only or key.exclude:
             raise invalid_request(option, "a JSON or MessagePack payload for its paths to read", payload)
         payload = payload.data
-    # An ordering key leaves the type out, so that two types can share it.
+    # An ordering key and a budget's `per` leave the type out, so that two types can share them.
     text = derive_key(
-        payload, only=key.only, exclude=key.exclude, job_type=None if option == "key" else job_type
+        payload, only=key.only, exclude=key.exclude, job_type=None if option in ("key", _PER) else job_type
     )
     return check_name(f"{option}, derived from the payload", text)

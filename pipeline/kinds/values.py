@@ -9,7 +9,8 @@ from pipeline.kinds.checks import check_count, check_flag, check_name, check_pat
 from pipeline.kinds.durations import Duration, to_milliseconds
 from pipeline.kinds.errors import invalid_option, invalid_request
 from pipeline_state.backoff import backoff_problem
-from pipeline_state.records.options import BackoffPolicy, BatchPolicy, RetentionPolicy
+from pipeline_state.records.options import BackoffPolicy, BatchPolicy, BudgetUse, RetentionPolicy
+from pipeline_state.rules.budget_checks import uses_problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +149,32 @@ class Batch:
             key=key if isinstance(key, str) else None,
         )
         object.__setattr__(self, "policy", policy)
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """Names a budget that the queue's policy declares. Each run takes `cost` of it.
+
+    Each value of `per`, which is given like a key, has the whole limit to itself.
+    """
+
+    name: str
+    per: Key | None = None
+    cost: int = 1
+    use: BudgetUse = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        per = None if self.per is None else check_key("Budget(per)", self.per)
+        name, cost = check_name("Budget(name)", self.name), check_count("Budget(cost)", self.cost)
+        object.__setattr__(self, "use", BudgetUse(name, per if isinstance(per, str) else None, cost))
+
+
+def check_budgets(option: str, value: object) -> tuple[Budget, ...] | None:
+    if not isinstance(value, (list, tuple)) or not all(isinstance(item, Budget) for item in value):
+        raise invalid_option(option, "a list such as [Budget('smtp')]", value)
+    if problem := uses_problem([budget.use for budget in value]):
+        raise InvalidOption(f"{option}: {problem}.")
+    return tuple(value) or None
 
 
 def _in_milliseconds(owner: str, durations: dict[str, Duration | None]) -> dict[str, int]:

@@ -4,8 +4,10 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline_state import claims, lines
+from pipeline_state.budgets.cohorts import Cohorts, cohort_for
+from pipeline_state.budgets.review import note_new_budgets
 from pipeline_state.evolve import evolve, is_removed_by
-from pipeline_state.lifecycle import QUEUE_FACTS, STATES, BrokenInvariant
+from pipeline_state.lifecycle import QUEUE_FACTS, SCHEDULE_FACTS, STATES, BrokenInvariant
 from pipeline_state.policy_book import PolicyBook
 from pipeline_state.receipts import leave_receipt, note_newcomer
 from pipeline_state.records.bookkeeping import Queue
@@ -25,8 +27,11 @@ def apply(state: State, fact: Fact) -> Job | None:
     if fact.fact in QUEUE_FACTS and fact.queue is not None:
         _change_queue(state, fact.queue, fact)
     elif fact.fact == "policies_adopted" and fact.detail is not None:
-        state.policies = PolicyBook(msgspec.json.decode(fact.detail, type=Policies))
+        before, state.policies = state.policies, PolicyBook(msgspec.json.decode(fact.detail, type=Policies))
         state.store.put(keys.POLICIES, state.policies.policies)
+        note_new_budgets(state, before)
+    elif fact.fact in SCHEDULE_FACTS:
+        state.timetable.apply(fact)
     elif fact.fact in ("duplicate", "rejected"):
         note_newcomer(state, fact)
     else:
@@ -75,10 +80,15 @@ def _change_job(state: State, fact: Fact) -> Job:
     if fact.error is not None or (fact.cause is not None and old is not None and old.ending is None):
         state.queues[job.queue].failures += 1
     _count(state, old, job, removed=removed)
+    has_budgets = job.queue in state.policies.budgets or job.cohort is not None
+    if has_budgets and (cohort := None if removed else cohort_for(state, job)) != job.cohort:
+        job = replace(job, cohort=cohort)
     if removed and old is not None:
         leave_receipt(state, old, job, fact.at)
     else:
         state.save(stored, job)
+    if has_budgets:
+        Cohorts(state, job.queue, fact.at).follow(old, job)
     return job
 
 

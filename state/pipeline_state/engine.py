@@ -5,12 +5,13 @@ durable, and only then flushes the store. If it cannot, it drops the engine and 
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from pipeline_state import timers
 from pipeline_state.admin.closing import Closing
 from pipeline_state.admin.desk import serve
+from pipeline_state.budgets.review import is_reviewing, review_some
 from pipeline_state.delivery.dispatch import dispatch
 from pipeline_state.delivery.leases import Leases
 from pipeline_state.delivery.reports import read_report, report_problem
@@ -34,6 +35,7 @@ from pipeline_state.records.commands import (
 from pipeline_state.records.facts import Fact
 from pipeline_state.records.messages import Answer
 from pipeline_state.records.rejections import Rejection, invalid
+from pipeline_state.schedules.scheduler import Scheduler
 from pipeline_state.state import State
 from pipeline_state.store.disk import Disk, OutsideFailure
 from pipeline_state.texts import cut_message
@@ -44,7 +46,15 @@ log = logging.getLogger("pipeline.rules")
 
 
 class Engine:
-    def __init__(self, disk: Disk, namespace: Namespace, now: int, shard: int = 0) -> None:
+    def __init__(
+        self,
+        disk: Disk,
+        namespace: Namespace,
+        now: int,
+        shard: int = 0,
+        is_home: Callable[[str], bool] = lambda _queue: True,
+    ) -> None:
+        """`is_home` says whether a queue, and so the schedules of its jobs, belong to this shard."""
         self.shard = shard
         self.namespace = namespace
         self.state = State(disk)
@@ -54,7 +64,8 @@ class Engine:
         self.intake = Intake(self.journal, self.gate)
         self._questions = Questions(self.journal)
         self._closing = Closing(self.journal, namespace)
-        self.has_more = self._closing.has_work()  # there is work that needs no new input
+        self.scheduler = Scheduler(self.journal, self.gate, self._admit_one, is_home)
+        self.has_more = self._has_chores()  # there is work that needs no new input
         self._step_bytes = STEP_BYTES
         self._first_queue = 0
 
@@ -66,9 +77,12 @@ class Engine:
         journal.room_bytes = self._step_bytes = step_bytes
         self.gate.begin_step()
         self._release_dead_letters()
+        for name in self.scheduler.take_due():
+            _survive(partial(self.scheduler.tick, name))
         self._fire_timers()
+        _survive(self._review_budgets)
         self.has_more = not journal.has_room()
-        self._clear_closing_queues()
+        _survive(self._closing.advance)
         journal.room_bytes = step_bytes
 
     def handle(self, command: Command, origin: Origin) -> None:
@@ -103,22 +117,28 @@ class Engine:
             name = names[(self._first_queue + turn) % len(names)]
             if name in journal.deliverable and self.state.queues[name].makes_offers:
                 dispatch(journal, name, journal.deliverable[name])
-        self.has_more |= not journal.has_room() or self._closing.has_work()
+        self.has_more |= not journal.has_room() or self._has_chores()
         effects, journal.effects = journal.effects, Effects()
         return effects
 
     def next_step_at(self) -> int | None:
         """When a step is needed even if no input comes."""
-        return self.journal.now if self.has_more else timers.next_timer_at(self.state)
+        if self.has_more:
+            return self.journal.now
+        times = (timers.next_timer_at(self.state), self.state.timetable.next_tick_at())
+        return min((at for at in times if at is not None), default=None)
 
     def _admit_each(self, jobs: list[Enqueue], origin: Origin) -> None:
         index = 0
         while index < len(jobs):
-            try:
-                self.intake.enqueue(jobs[index], origin, index)
-            except Exception as error:
-                self.intake.refuse(jobs[index], _bug(error), origin, index)
+            self._admit_one(jobs[index], origin, index)
             index = admit_alike(self.journal, jobs, index + 1)
+
+    def _admit_one(self, job: Enqueue, origin: Origin, index: int) -> None:
+        try:
+            self.intake.enqueue(job, origin, index)
+        except Exception as error:
+            self.intake.refuse(job, _bug(error), origin, index)
 
     def _route(self, command: Command, origin: Origin) -> None:
         match command:
@@ -136,7 +156,7 @@ class Engine:
             case EnqueueMany():
                 self.intake.enqueue_atomically(command.jobs, origin)
             case Control():
-                serve(self.journal, self.gate, self.shard, command, origin)
+                serve(self.journal, self.gate, self.scheduler, self.shard, command, origin)
 
     def _read_report(self, report: Report, origin: Origin) -> None:
         if problem := report_problem(report):
@@ -152,11 +172,11 @@ class Engine:
             except Exception as error:
                 _bug(error)  # the timer stays on disk, and is tried again when the shard next opens
 
-    def _clear_closing_queues(self) -> None:
-        try:
-            self._closing.advance()
-        except Exception as error:
-            _bug(error)  # it has moved past the record at fault
+    def _review_budgets(self) -> None:
+        self.journal.spend(FACT_BYTES * review_some(self.state, self.journal.now))
+
+    def _has_chores(self) -> bool:
+        return self._closing.has_work() or is_reviewing(self.state)
 
     def _release_dead_letters(self) -> None:
         journal = self.journal
@@ -166,6 +186,14 @@ class Engine:
                 journal.spend(FACT_BYTES + len(letter.payload or b""))
                 if not journal.has_room():
                     return
+
+
+def _survive(chore: Callable[[], None]) -> None:
+    """A chore moves past a record before it touches it, so one at fault is not met again."""
+    try:
+        chore()
+    except Exception as error:
+        _bug(error)
 
 
 def _bug(error: Exception) -> Rejection:

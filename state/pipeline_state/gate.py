@@ -16,6 +16,7 @@ class Gate:
     def __init__(self, journal: Journal, namespace: Namespace) -> None:
         self._journal = journal
         self._namespace = namespace
+        self.on_adopted: Callable[[], None] = lambda: None
         self._asked_at = -1
         self._has_asked_in_step = False
 
@@ -30,6 +31,7 @@ class Gate:
         self._journal.record(
             Fact("policies_adopted", self._journal.now, actor=actor, reason=reason, detail=detail)
         )
+        self.on_adopted()
         return True
 
     def judge(self, check: Callable[[], Rejection | None], at: int) -> Rejection | None:
@@ -44,6 +46,9 @@ class Gate:
         if self._has_asked_in_step or self._asked_at > at:
             return False
         self._asked_at, self._has_asked_in_step = self._journal.now, True
+        return self.adopt_latest()
+
+    def adopt_latest(self) -> bool:
         return self.adopt(self._namespace.latest_policies())
 
     def open_queue(self, name: str) -> Rejection | None:

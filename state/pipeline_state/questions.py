@@ -11,7 +11,7 @@ from pipeline_state.records.commands import Request
 from pipeline_state.records.jobs import Job, Receipt
 from pipeline_state.records.messages import Reply
 from pipeline_state.rules.interventions import decide_cancel
-from pipeline_state.views import live_view
+from pipeline_state.views import live_view, startable
 
 # A client that waits for a result asks again before this is over, which also covers a failover.
 WATCH_MS = 5_000
@@ -72,7 +72,9 @@ class Questions:
         busy = {bucket_of(state.known_job(queue, job_id).priority) for job_id in state.crews.of(queue).out}
         if state.queues[queue].makes_offers:
             busy |= {bucket for bucket in BUCKETS if backlog.has_jobs(bucket)}
-        return Reply(request.request_id, queue, workers=self._workers(request), busy_buckets=sorted(busy))
+            busy |= state.queues[queue].in_cohorts.keys()
+        reply = Reply(request.request_id, queue, workers=self._workers(request), busy_buckets=sorted(busy))
+        return replace(reply, startable=startable(state, state.queues[queue]))
 
     def _workers(self, request: Request) -> int:
         crew = self._journal.state.crews.by_queue.get(request.queue)

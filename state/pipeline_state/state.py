@@ -9,9 +9,10 @@ from pipeline_state.policy_book import PolicyBook
 from pipeline_state.records.bookkeeping import Claim, Counters, Queue
 from pipeline_state.records.jobs import Job, Receipt
 from pipeline_state.records.policies import Policies
+from pipeline_state.schedules.timetable import Timetable
 from pipeline_state.store import keys
 from pipeline_state.store.disk import Disk
-from pipeline_state.store.indexes import entries_of
+from pipeline_state.store.indexes import Indexed, entries_of
 from pipeline_state.store.store import Store
 
 # A larger payload is a record of its own, so that a retry does not write it again.
@@ -29,6 +30,7 @@ class State:
         self.policies = PolicyBook(store.get(keys.POLICIES, Decoder(Policies)) or Policies())
         self.queues = {queue.name: queue for _, queue in store.committed(keys.QUEUES, Decoder(Queue))}
         self.crews = Crews(store)
+        self.timetable = Timetable(store)
 
     def entry(self, queue: str, job_id: str) -> Job | Receipt | None:
         return self.store.get(keys.job(queue, job_id), _ENTRY)
@@ -66,15 +68,15 @@ class State:
                 new = replace(new, payload=None, payload_apart=True)
         elif type(old) is Job and old.payload_apart:
             self.store.put(keys.payload(old.queue, old.id), None)
-        self._put(keys.job(new.queue, new.id), old, new)
+        self.save_indexed(keys.job(new.queue, new.id), old, new)
 
     def forget(self, old: Job | Receipt) -> None:
         if isinstance(old, Job) and old.payload_apart:
             self.store.put(keys.payload(old.queue, old.id), None)
-        self._put(keys.job(old.queue, old.id), old, None)
+        self.save_indexed(keys.job(old.queue, old.id), old, None)
 
     def save_claim(self, key: bytes, claim: Claim | None) -> None:
-        self._put(key, self.claim(key), claim)
+        self.save_indexed(key, self.claim(key), claim)
 
     def save_queue(self, queue: Queue) -> None:
         self.queues[queue.name] = queue
@@ -84,6 +86,6 @@ class State:
         del self.queues[name]
         self.store.put(keys.queue(name), None)
 
-    def _put(self, key: bytes, old: Job | Receipt | Claim | None, new: Job | Receipt | Claim | None) -> None:
+    def save_indexed(self, key: bytes, old: Indexed | None, new: Indexed | None) -> None:
         self.store.put(key, new)
         self.store.reindex([] if old is None else entries_of(key, old), entries_of(key, new))

@@ -1,7 +1,9 @@
-"""Fires what has fallen due: jobs, receipts and idempotency windows."""
+"""Fires what has fallen due: jobs, receipts, idempotency windows and the refills of budgets."""
 
 from msgspec.structs import replace
 
+from pipeline_state.budgets.accounts import Balance
+from pipeline_state.budgets.cohorts import Cohorts
 from pipeline_state.journal import FACT_BYTES, Journal
 from pipeline_state.receipts import renewed_until
 from pipeline_state.records.commands import WakeUp
@@ -34,6 +36,9 @@ def fire(journal: Journal, key: bytes) -> None:
     journal.spend(FACT_BYTES // 2)
     if key.startswith(keys.CLAIMS):
         state.save_claim(key, None)
+    elif key.startswith(keys.ACCOUNTS):
+        if (balance := Balance.stored(state, key, journal.now)) is not None:
+            Cohorts(state, balance.queue, journal.now).call_next(key)
     elif isinstance(entry := state.entry_at(key), Job):
         if fact := decide_time(state, entry, journal.now):
             journal.record(fact)

@@ -1,7 +1,8 @@
-"""Jobs as others see them."""
+"""Jobs and queues as others see them."""
 
 from msgspec.structs import replace
 
+from pipeline_state.records.bookkeeping import Queue
 from pipeline_state.records.jobs import Job, Receipt
 from pipeline_state.records.messages import JobView
 from pipeline_state.rules.defaults import max_attempts
@@ -57,6 +58,20 @@ def job_view(state: State, job: Job, *, with_payload: bool) -> JobView:
         progress_done=done,
         progress_total=total,
     )
+
+
+def offered_count(state: State, queue: Queue) -> int:
+    """Ready jobs that a worker has, and has not said it started."""
+    return len(state.crews.of(queue.name).out) - queue.counts["running"]
+
+
+def in_backlog(state: State, queue: Queue) -> int:
+    """Ready jobs that neither a key nor a budget holds back, and that no worker has."""
+    return queue.counts["ready"] - queue.blocked - sum(queue.throttled.values()) - offered_count(state, queue)
+
+
+def startable(state: State, queue: Queue) -> int:
+    return in_backlog(state, queue) if queue.makes_offers else 0
 
 
 def _receipt_view(receipt: Receipt) -> JobView | None:

@@ -5,16 +5,17 @@ from typing import Any
 
 import msgspec
 
-from pipeline_state.admin import changes, details, queues, requests, searches, stored, workers
-from pipeline_state.admin.visit import BadRequest, Visit
+from pipeline_state.admin import changes, details, queues, requests, schedules, searches, stored, workers
+from pipeline_state.admin.visit import BadRequest
 from pipeline_state.gate import Gate
 from pipeline_state.journal import Journal
 from pipeline_state.records.commands import Control, Origin
 from pipeline_state.records.messages import Answer
 from pipeline_state.records.rejections import quoted
+from pipeline_state.schedules.scheduler import Scheduler
 from pipeline_state.texts import cut_message
 
-_SERVERS: dict[type[requests.Operation[Any]], Callable[[Visit, Any], object]] = {
+_SERVERS: dict[type[requests.Operation[Any]], Callable[[schedules.ScheduleVisit, Any], object]] = {
     requests.ListQueues: queues.list_queues,
     requests.PauseQueue: queues.pause_queue,
     requests.ResumeQueue: queues.resume_queue,
@@ -32,17 +33,25 @@ _SERVERS: dict[type[requests.Operation[Any]], Callable[[Visit, Any], object]] = 
     requests.RunJobsNow: changes.run_jobs_now,
     requests.EditJobs: changes.edit_jobs,
     requests.ListStoredJobs: stored.list_stored_jobs,
+    requests.ListSchedules: schedules.list_schedules,
+    requests.ShowSchedule: schedules.show_schedule,
+    requests.PauseSchedule: schedules.pause_schedule,
+    requests.ResumeSchedule: schedules.resume_schedule,
+    requests.RunSchedule: schedules.run_schedule,
 }
 OPERATIONS = {request_type.operation: request_type for request_type in _SERVERS}
 
 
-def serve(journal: Journal, gate: Gate, shard: int, control: Control, origin: Origin) -> None:
+def serve(
+    journal: Journal, gate: Gate, scheduler: Scheduler, shard: int, control: Control, origin: Origin
+) -> None:
     if journal.now > origin.at + control.ttl_ms:
         return  # whoever asked has given up, and must not be surprised hours later
     actor, reason = (None if text is None else cut_message(text) for text in (control.actor, control.reason))
+    visit = schedules.ScheduleVisit(journal, gate, actor, reason, scheduler=scheduler)
     try:
         request = _read(control)
-        body = _SERVERS[type(request)](Visit(journal, gate, actor, reason), request)
+        body = _SERVERS[type(request)](visit, request)
         answer = Answer(control.request_id, shard, msgspec.json.encode(body).decode())
     except BadRequest as error:
         answer = Answer(control.request_id, shard, rejection=error.rejection)

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 
 from pipeline_state.admin import requests
-from pipeline_state.admin.answers import QueuePage, QueueSummary
+from pipeline_state.admin.answers import BudgetSummary, QueuePage, QueueSummary
 from pipeline_state.admin.visit import BadRequest, Visit, read_cursor, write_cursor
-from pipeline_state.admin.walk import LANES
+from pipeline_state.budgets.accounts import Balance
+from pipeline_state.budgets.charges import Charge
 from pipeline_state.records.bookkeeping import Queue
 from pipeline_state.records.facts import Fact
+from pipeline_state.records.policies import BudgetEntry
 from pipeline_state.records.rejections import Rejection, quoted
 from pipeline_state.store import keys
-from pipeline_state.store.indexes import after_priority, id_in_lane
+from pipeline_state.store.indexes import COHORT_ID_BYTES, LANES, after_priority, id_in_lane
+from pipeline_state.views import in_backlog, offered_count, startable
 
 MAX_PRIORITIES = 16  # in each lane, for the oldest wait
 
@@ -58,21 +61,33 @@ def _record(visit: Visit, queue: Queue, fact: str) -> QueueSummary:
 
 def _summary(visit: Visit, queue: Queue) -> QueueSummary:
     crew = visit.state.crews.of(queue.name)
-    offered = len(crew.out) - queue.counts["running"]
-    in_backlog = queue.counts["ready"] - queue.blocked - offered
-    oldest = min(_ready_times(visit, queue.name), default=None) if in_backlog else None
+    oldest = min(_ready_times(visit, queue.name), default=None) if in_backlog(visit.state, queue) else None
     return QueueSummary(
         name=queue.name,
         created_at=queue.created_at,
         counts=dict(queue.counts),
         failures=queue.failures,
-        startable=in_backlog if queue.makes_offers else 0,
+        startable=startable(visit.state, queue),
         blocked=queue.blocked,
-        offered=offered,
+        throttled=sum(queue.throttled.values()),
+        offered=offered_count(visit.state, queue),
         oldest_wait_ms=None if oldest is None else max(0, visit.now - oldest),
         workers=len(crew.live_workers(visit.now)),
         paused=queue.paused,
         closing=queue.closing,
+        budgets=[
+            _budget_summary(visit, queue, one) for one in visit.state.policies.budgets.get(queue.name, ())
+        ],
+    )
+
+
+def _budget_summary(visit: Visit, queue: Queue, budget: BudgetEntry) -> BudgetSummary:
+    held = visit.state.crews.of(queue.name).in_use.items()
+    return BudgetSummary(
+        budget=budget,
+        in_use=None if budget.period_ms else sum(cost for (name, _), cost in held if name == budget.name),
+        available=Balance.of(visit.state, queue.name, Charge(budget, None, 1), visit.now).available,
+        throttled=queue.throttled.get(budget.name, 0),
     )
 
 
@@ -88,3 +103,6 @@ def _ready_times(visit: Visit, queue: str) -> Iterator[int]:
             visit.allowance.charge_read(job)
             yield job.ready_at
             position = next(store.scan(lane, after_priority(position)), None)
+    for number in range(len(LANES) if visit.state.queues[queue].in_cohorts else 0):
+        if (position := store.head(keys.open_cohorts(queue, number)).first()) is not None:
+            yield visit.state.known_job(queue, id_in_lane(position[:-COHORT_ID_BYTES])).ready_at

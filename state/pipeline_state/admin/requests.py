@@ -223,6 +223,7 @@ class ListSchedules(Operation[answers.SchedulePage], frozen=True, kw_only=True):
     operation = "list_schedules"
     answer_type = answers.SchedulePage
 
+    policies_version: int = 0  # the shard first catches up, if it has an older one
     cursor: str | None = None
 
 
@@ -230,6 +231,7 @@ class AboutSchedule(Operation[answers.ScheduleSummary], frozen=True, kw_only=Tru
     answer_type = answers.ScheduleSummary
 
     name: str
+    policies_version: int = 0
 
 
 class ShowSchedule(AboutSchedule, frozen=True, kw_only=True):

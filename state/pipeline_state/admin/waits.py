@@ -5,7 +5,10 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain, islice, takewhile
 
 from pipeline_state.admin.answers import Wait
-from pipeline_state.admin.walk import LANES, scan_lane
+from pipeline_state.admin.walk import scan_lane
+from pipeline_state.budgets.accounts import Balance
+from pipeline_state.budgets.charges import charges_of
+from pipeline_state.budgets.cohorts import Cohorts
 from pipeline_state.journal import Journal
 from pipeline_state.lifecycle import WAITING
 from pipeline_state.lines import line_of
@@ -14,7 +17,7 @@ from pipeline_state.records.jobs import Job
 from pipeline_state.records.rejections import quoted
 from pipeline_state.state import State
 from pipeline_state.store import keys
-from pipeline_state.store.indexes import id_in_lane, number_and_rest, place_of
+from pipeline_state.store.indexes import LANES, id_in_lane, number_and_rest, position_of
 
 MAX_COUNTED = 10_000
 
@@ -26,9 +29,38 @@ def waits_of(journal: Journal, job: Job) -> list[Wait]:
         message = f"worker {quoted(holder[0].id)} has been offered it, and has not yet reported its start"
         return [Wait(reason="offered", message=message, worker=holder[0].id)]
     waits = [*_own_waits(journal.state, job), *_queue_waits(journal, job)]
-    if job.state == "ready" and not job.blocked:
-        waits.append(_backlog_wait(journal.state, job))
-    return waits
+    if job.state != "ready" or job.blocked:
+        return waits
+    if throttles := list(_budget_waits(journal, job)):
+        return throttles + waits
+    return [*waits, _backlog_wait(journal.state, job)]
+
+
+def _budget_waits(journal: Journal, job: Job) -> Iterator[Wait]:
+    state, own = journal.state, position_of(job)
+    cohort = None if job.cohort is None else Cohorts(state, job.queue, journal.now).get(job.cohort)
+    members = (
+        ()
+        if job.cohort is None or cohort is None
+        else state.store.scan(keys.members(job.cohort), cohort.first)
+    )
+    ahead = sum(1 for _ in islice(takewhile(lambda position: position < own, members), MAX_COUNTED + 1))
+    for charge in charges_of(state.policies, job):
+        balance, (budget, per, cost) = Balance.of(state, job.queue, charge, journal.now), charge
+        if balance.lets_through(own, cost) and balance.available >= (ahead + 1) * cost:
+            continue
+        allows = f"{budget.limit:,} " + (
+            f"every {budget.period_ms:,} ms" if budget.period_ms else "at a time"
+        )
+        whose = "" if per is None else f" for {quoted(per)}"
+        yield Wait(
+            reason="throttled",
+            message=f"it waits for budget {quoted(budget.name)}, which allows {allows}{whose}",
+            budget=budget.name,
+            until=balance.payable_at(cost) if balance.available < cost else None,
+            ahead=min(ahead, MAX_COUNTED),
+            more_ahead=ahead > MAX_COUNTED,
+        )
 
 
 def _own_waits(state: State, job: Job) -> Iterator[Wait]:
@@ -83,7 +115,7 @@ def _queue_waits(journal: Journal, job: Job) -> Iterator[Wait]:
 
 
 def _backlog_wait(state: State, job: Job) -> Wait:
-    own, out = place_of(job)[1], state.crews.of(job.queue).out
+    own, out = position_of(job), state.crews.of(job.queue).out
     before = chain.from_iterable(
         takewhile(lambda position: position < own, scan_lane(state, keys.lane(job.queue, *lane)))
         for lane in LANES

@@ -8,15 +8,11 @@ from pipeline_state.admin.filters import Matcher
 from pipeline_state.admin.requests import JobFilter
 from pipeline_state.admin.visit import Visit, read_cursor, write_cursor
 from pipeline_state.lifecycle import STATES
-from pipeline_state.priorities import BUCKETS
 from pipeline_state.records.jobs import Job, JobState
 from pipeline_state.state import State
 from pipeline_state.store import keys
-from pipeline_state.store.indexes import id_in_lane, number_and_rest, place_of
+from pipeline_state.store.indexes import LANES, Lane, id_in_lane, number_and_rest, place_of
 
-Lane = tuple[str, bool]  # a bucket, and whether it is the suspects'
-
-LANES: list[Lane] = [(bucket, suspect) for bucket in BUCKETS for suspect in (True, False)]
 # Nearest to a worker first, and then the finished.
 _STAGES: list[tuple[JobState, Lane | None]] = [
     ("running", None),

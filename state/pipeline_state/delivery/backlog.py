@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pipeline_state.journal import Journal
 from pipeline_state.priorities import BUCKETS
+from pipeline_state.records.bookkeeping import Hold
 from pipeline_state.records.jobs import Job
 from pipeline_state.rules.waiting import has_expired
 from pipeline_state.store import keys
@@ -16,6 +17,7 @@ class Backlog:
     def __init__(self, journal: Journal, queue: str) -> None:
         self._state, self._queue, self._now = journal.state, queue, journal.now
         self._crew = journal.state.crews.of(queue)
+        self.holds: dict[str, tuple[Hold, ...]] = {}  # by job id: for the tokens of the jobs that were taken
         head = journal.state.store.head
         self._lanes = {
             bucket: (head(keys.lane(queue, bucket, False)), head(keys.lane(queue, bucket, True)))

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.msgpack import Decoder
 from msgspec.structs import replace
 
-from pipeline_state.records.bookkeeping import Grant, Token
+from pipeline_state.records.bookkeeping import Grant, Hold, Token
 from pipeline_state.records.commands import Report
 from pipeline_state.records.jobs import Job
 from pipeline_state.store import keys
@@ -47,6 +47,7 @@ class Crew:
         self.progress: dict[str, tuple[int | None, int | None]] = {}
         self.lingering_keys: Counter[str] = Counter()  # keys held by handlers that would not stop
         self.set_aside: dict[str, str] = {}  # by such a key: the job that waits for it
+        self.in_use: Counter[tuple[str, str | None]] = Counter()  # by concurrency budget and `per` value
 
     def live_workers(self, now: int) -> list[Worker]:
         return [worker for worker in self.workers.values() if worker.is_live(now)]
@@ -64,6 +65,17 @@ class Crew:
             if token.stop:
                 worker.to_stop.add(number)
 
+    def count_holds(self, holds: tuple[Hold, ...], sign: int) -> None:
+        for budget, per, cost in holds:
+            self.in_use[budget, per] += sign * cost
+            if not self.in_use[budget, per]:
+                del self.in_use[budget, per]
+
+    def change_holds(self, worker: Worker, number: int, holds: tuple[Hold, ...]) -> None:
+        if (before := worker.tokens[number].tokens[number].holds) != holds:
+            self.count_holds(before, -1)
+            self.count_holds(self._amend(worker, number, holds=holds).holds, 1)
+
     def ask_to_stop(self, job_id: str) -> Worker:
         worker, number = self.out[job_id]
         worker.to_stop.add(number)
@@ -71,7 +83,7 @@ class Crew:
         return worker
 
     def let_linger(self, worker: Worker, number: int) -> None:
-        """The job moves on, but the token still holds its key."""
+        """The job moves on, but the token still holds its key and its budgets."""
         token = self._amend(worker, number, lingering=True, suspect=False)
         self._detach(worker, number, token)
         self._linger(worker, number, token)
@@ -117,6 +129,8 @@ class Crews:
         for _, grant in store.committed(keys.GRANTS, Decoder(Grant)):
             crew = self.of(grant.queue)
             crew.hold(crew.workers.setdefault(grant.worker, Worker(grant.worker, grant.lease_ms)), grant)
+            for token in grant.tokens.values():
+                crew.count_holds(token.holds, 1)
 
     def of(self, queue: str) -> Crew:
         if queue not in self.by_queue:

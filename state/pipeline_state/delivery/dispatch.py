@@ -1,14 +1,17 @@
 """Offers jobs against demand. Free slots anywhere are filled before any prefetch."""
 
 from collections import deque
+from collections.abc import Mapping
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from pipeline_state.delivery.backlog import Backlog
+from pipeline_state.delivery.budgeted_backlog import backlog_of
 from pipeline_state.delivery.crew import Worker
 from pipeline_state.journal import Journal
 from pipeline_state.priorities import BUCKETS, bucket_of
-from pipeline_state.records.bookkeeping import Grant, Token
+from pipeline_state.records.bookkeeping import Grant, Hold, Token
 from pipeline_state.records.commands import Report
 from pipeline_state.records.jobs import Job
 from pipeline_state.records.messages import Offer, OfferedJob
@@ -30,7 +33,7 @@ def dispatch(journal: Journal, queue: str, partitions: int) -> None:
     ]
     if not takers:
         return
-    backlog = Backlog(journal, queue)
+    backlog = backlog_of(journal, queue)
     for to_start_now in (True, False):
         turns = deque(takers)
         while turns and journal.has_room():
@@ -39,7 +42,7 @@ def dispatch(journal: Journal, queue: str, partitions: int) -> None:
             else:
                 turns.popleft()
     for taker in takers:
-        taker.seal()
+        taker.seal(backlog.holds)
 
 
 class _Taker:
@@ -84,7 +87,7 @@ class _Taker:
         self._taken.append((job, payload, size_bytes))
         return True
 
-    def seal(self) -> None:
+    def seal(self, holds: Mapping[str, tuple[Hold, ...]]) -> None:
         follows, start, size_bytes = None, 0, 0
         for index, (job, _, job_bytes) in enumerate(self._taken):
             if index > start and (
@@ -92,19 +95,30 @@ class _Taker:
                 or size_bytes + job_bytes > MAX_OFFER_BYTES
                 or bucket_of(job.priority) != bucket_of(self._taken[start][0].priority)
             ):
-                follows = self._offer(start, index, size_bytes, follows)
+                follows = self._offer(start, index, size_bytes, follows, holds)
                 start, size_bytes = index, 0
             size_bytes += job_bytes
         if self._taken:
-            self._offer(start, len(self._taken), size_bytes, follows)
+            self._offer(start, len(self._taken), size_bytes, follows, holds)
 
-    def _offer(self, start: int, stop: int, size_bytes: int, follows: int | None) -> int:
+    def _offer(
+        self,
+        start: int,
+        stop: int,
+        size_bytes: int,
+        follows: int | None,
+        holds: Mapping[str, tuple[Hold, ...]],
+    ) -> int:
         state, worker, report = self._journal.state, self._worker, self._report
         first = state.counters.token + 1
         state.counters.token += stop - start
         state.store.put(keys.COUNTERS, state.counters)
         numbered = list(enumerate(self._taken[start:stop], first))
         tokens = {number: Token(job.id, job.key, is_suspect(job)) for number, (job, _, _) in numbered}
+        if holds:
+            tokens = {
+                number: replace(token, holds=holds.get(token.job_id, ())) for number, token in tokens.items()
+            }
         grant = Grant(first, report.queue, worker.id, report.number, worker.lease_ms, size_bytes, tokens)
         state.store.put(keys.grant(first), grant)
         self._crew.hold(worker, grant)

@@ -1,5 +1,6 @@
 """Settles a token: its job moves on, or returns to its place in the backlog."""
 
+from pipeline_state.budgets.cohorts import Cohorts
 from pipeline_state.delivery.crew import Crew, Worker
 from pipeline_state.journal import Journal
 from pipeline_state.records.commands import Outcome
@@ -20,7 +21,7 @@ def settle(journal: Journal, crew: Crew, worker: Worker, number: int, outcome: O
     still_running = outcome is not None and outcome.still_running
     if token.lingering:
         if not still_running:
-            crew.drop(worker, number)
+            drop_token(journal, crew, worker, number)
             _free_key(state, crew, grant.queue, token.key)
         return
 
@@ -33,12 +34,21 @@ def settle(journal: Journal, crew: Crew, worker: Worker, number: int, outcome: O
     if still_running:
         crew.let_linger(worker, number)
     else:
-        crew.drop(worker, number)
+        drop_token(journal, crew, worker, number)
     if fact is None:
         show_again(state, job)
     moved = job if fact is None else journal.record(fact)
     if moved is not None and moved.requested_ready_at is not None:
         journal.record(reschedule(moved, moved.requested_ready_at, journal.now))
+
+
+def drop_token(journal: Journal, crew: Crew, worker: Worker, number: int) -> None:
+    """Gives back what the token held of concurrency budgets."""
+    queue = worker.tokens[number].queue
+    if holds := crew.drop(worker, number).holds:
+        crew.count_holds(holds, -1)
+        for budget, per, _ in holds:
+            Cohorts(journal.state, queue, journal.now).call_next(keys.account(queue, budget, per))
 
 
 def show_again(state: State, job: Job) -> None:

@@ -68,7 +68,9 @@ def _complete_alike(
         if not started_at or not finished_at or not 0 < started_at <= finished_at <= LATEST_INSTANT:
             break
         token, result_bytes = grant.tokens[number], len(result) if result else 0
-        if token.lingering or is_watched(model.queue, token.job_id) or result_bytes > MAX_RESULT_BYTES:
+        if token.lingering or token.holds or result_bytes > MAX_RESULT_BYTES:
+            break
+        if is_watched(model.queue, token.job_id):
             break
         id_bytes = token.job_id.encode()
         if type(job := entry_at(key := prefix + id_bytes)) is not Job or _shared_of(job) != shared:

@@ -25,7 +25,7 @@ class Queue(Struct, array_like=True):
     failures: int = 0  # all so far: failed attempts and rollbacks, expiries, and deaths by loss
     in_cohorts: dict[str, int] = {}  # by bucket: the ready jobs that are under a budget, and with no worker
     throttled: dict[str, int] = {}  # by budget: those of them that it does not let start yet
-    review_from: bytes | None = None  # after a change of its budgets: the next account to look at again
+    review_from: bytes | None = None  # after a change of its budgets: the next cohort to look at again
 
     @property
     def makes_offers(self) -> bool:

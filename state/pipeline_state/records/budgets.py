@@ -11,6 +11,7 @@ class Cohort(Struct, array_like=True, gc=False):
     first: bytes  # that job's position in a lane
     size: int
     held_by: bytes | None = None  # the key of the account on whose waitlist it stands
+    cost: int = 0  # of its first job, to that account
     budget: str | None = None  # the one that allows it least
     throttled: int = 0  # its jobs that the budget could not pay for, when last asked
 

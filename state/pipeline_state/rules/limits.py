@@ -8,6 +8,7 @@ from pipeline_state.records.commands import Enqueue
 from pipeline_state.records.options import CustomValue
 from pipeline_state.records.policies import QueuePolicy
 from pipeline_state.records.rejections import Rejection, invalid, quoted
+from pipeline_state.rules.budget_checks import check_use
 from pipeline_state.rules.validity import is_plain, request_problem
 
 # A topic takes `max_message_bytes` and a mebibyte more, of which errors may need most.
@@ -54,6 +55,7 @@ def check_job(enqueue: Enqueue, policy: QueuePolicy, now: int) -> Rejection | No
         or _check_custom(enqueue, policy)
         or _check_horizon(enqueue, policy, now)
         or _check_batch(enqueue)
+        or _check_budgets(enqueue, policy)
     )
 
 
@@ -139,6 +141,13 @@ def _check_batch(enqueue: Enqueue) -> Rejection | None:
         return invalid(
             f"the batch's limit is {enqueue.batch.limit} items, but this job has {items}: split it"
         )
+    return None
+
+
+def _check_budgets(enqueue: Enqueue, policy: QueuePolicy) -> Rejection | None:
+    for use in enqueue.budgets or ():
+        if rejection := _check_key("budgets.per", use.per, policy) or check_use(use, policy):
+            return rejection
     return None
 
 

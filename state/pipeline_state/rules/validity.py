@@ -9,6 +9,7 @@ from pipeline_state.priorities import MAX_PRIORITY
 from pipeline_state.records.commands import Enqueue
 from pipeline_state.records.policies import LONGEST_MS
 from pipeline_state.records.rejections import quoted
+from pipeline_state.rules.budget_checks import uses_problem
 
 LATEST_INSTANT = 253_402_300_799_999 - LONGEST_MS  # any duration can be added within the year 9999
 
@@ -98,4 +99,6 @@ def _nested_problem(enqueue: Enqueue) -> str | None:
     for name, label in (enqueue.custom or {}).items():
         if isinstance(label, float) and not math.isfinite(label):
             return f"custom value {quoted(name)} must be a finite number, but received {label}"
+    if problem := uses_problem(enqueue.budgets or ()):
+        return problem
     return None if enqueue.backoff is None else backoff_problem(enqueue.backoff)

@@ -3,12 +3,18 @@
 from struct import Struct
 
 from pipeline_state.lifecycle import FINISHED
-from pipeline_state.priorities import bucket_of
+from pipeline_state.priorities import BUCKETS, bucket_of
 from pipeline_state.records.bookkeeping import Claim
+from pipeline_state.records.budgets import Account, Cohort
 from pipeline_state.records.jobs import Job, Receipt
 from pipeline_state.store import keys
 
 Entry = tuple[bytes, bytes]  # a group and a position
+Indexed = Job | Receipt | Claim | Account | Cohort
+Lane = tuple[str, bool]  # a bucket, and whether it is the suspects'
+
+LANES: list[Lane] = [(bucket, suspect) for bucket in BUCKETS for suspect in (True, False)]
+COHORT_ID_BYTES = 16
 
 SUSPECT_LOSSES = 2
 # A job that is in a delay topic still has a timer, set this much later, in case its wake-up is lost.
@@ -18,17 +24,21 @@ _RANK = Struct(">HQ")
 rank = _RANK.pack  # a priority and an arrival: how a position in a lane begins
 
 
-def entries_of(key: bytes, record: Job | Receipt | Claim | None) -> list[Entry]:
+def entries_of(key: bytes, record: Indexed | None) -> list[Entry]:
     if type(record) is Job:
         entries = [place_of(record)]
         if record.blocked and record.key is not None and record.turn is not None:
             entries.append(
                 (keys.followers(record.queue, record.key), record.turn.to_bytes(8) + record.id.encode())
             )
+        elif record.cohort is not None:
+            entries.append((keys.members(record.cohort), position_of(record)))
         at = timer_of(record)
+    elif type(record) is Cohort:
+        return [(_group_of(record), record.first + key[-COHORT_ID_BYTES:])]
     else:
         entries = []
-        at = None if record is None or isinstance(record, Job) else record.until
+        at = None if record is None or isinstance(record, (Job, Cohort)) else record.until
     if at is not None:
         entries.append((keys.TIMERS, at.to_bytes(8) + key))
     return entries
@@ -36,10 +46,24 @@ def entries_of(key: bytes, record: Job | Receipt | Claim | None) -> list[Entry]:
 
 def place_of(job: Job) -> Entry:
     """Every job has one place: in a lane if it may be offered, or else under its state."""
-    if job.state == "ready" and not job.blocked:
+    if job.state == "ready" and not job.blocked and job.cohort is None:
         lane = keys.lane(job.queue, bucket_of(job.priority), is_suspect(job))
         return lane, rank(job.priority, job.arrival) + job.id.encode()
     return keys.others_in_state(job.queue, job.state), job.arrival.to_bytes(8) + job.id.encode()
+
+
+def position_of(job: Job) -> bytes:
+    return rank(job.priority, job.arrival) + job.id.encode()
+
+
+def lane_of(job: Job) -> int:
+    return LANES.index((bucket_of(job.priority), is_suspect(job)))
+
+
+def _group_of(cohort: Cohort) -> bytes:
+    if cohort.held_by is None:
+        return keys.open_cohorts(cohort.queue, cohort.lane)
+    return keys.waitlist(cohort.held_by, cohort.lane)
 
 
 def is_suspect(job: Job) -> bool:

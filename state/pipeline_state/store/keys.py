@@ -14,6 +14,9 @@ CLAIMS = b"k"
 GRANTS = b"g"
 DEAD_LETTERS = b"d"
 PARKED = b"w"
+ACCOUNTS = b"u"
+COHORTS = b"o"
+SCHEDULES = b"s"
 TIMERS = b"T"
 
 
@@ -80,3 +83,30 @@ def others_in_state(queue: str, state: str) -> bytes:
 def followers(queue: str, key: str) -> bytes:
     """The jobs that wait behind the first of an ordering key, by turn."""
     return b"L" + _scope(queue) + sized(key)
+
+
+def schedule(name: str) -> bytes:
+    return SCHEDULES + name.encode()
+
+
+def account(queue: str, budget: str, per: str | None) -> bytes:
+    return ACCOUNTS + _scope(queue) + _scope(budget) + sized(per or "")
+
+
+def cohort(queue: str, cohort_id: bytes) -> bytes:
+    return COHORTS + _scope(queue) + cohort_id
+
+
+def members(cohort_id: bytes) -> bytes:
+    """A cohort's jobs, in the order of a lane."""
+    return b"M" + cohort_id
+
+
+def open_cohorts(queue: str, lane: int) -> bytes:
+    """The cohorts whose first job may be offered, in the order of those jobs."""
+    return b"O" + _scope(queue) + bytes([lane])
+
+
+def waitlist(account: bytes, lane: int) -> bytes:
+    """The cohorts that an account holds back, in the same order."""
+    return b"W" + account + bytes([lane])

@@ -6,12 +6,18 @@ from typing import Any
 from msgspec.msgpack import Decoder
 
 from pipeline_state.records.bookkeeping import Claim
+from pipeline_state.records.budgets import Account, Cohort
 from pipeline_state.records.jobs import Job, Receipt
 from pipeline_state.store import keys
 from pipeline_state.store.disk import Change, Disk
 from pipeline_state.store.indexes import entries_of
 
-_INDEXED: dict[bytes, Decoder[Any]] = {keys.JOBS: Decoder(Job | Receipt), keys.CLAIMS: Decoder(Claim)}
+_INDEXED: dict[bytes, Decoder[Any]] = {
+    keys.JOBS: Decoder(Job | Receipt),
+    keys.CLAIMS: Decoder(Claim),
+    keys.ACCOUNTS: Decoder(Account),
+    keys.COHORTS: Decoder(Cohort),
+}
 
 
 def restore(disk: Disk, latest: Mapping[bytes, bytes | None]) -> None:

@@ -1,0 +1,62 @@
+"""Lists budgets."""
+
+from dataclasses import dataclass
+
+from pipeline.admin.results import Page
+from pipeline.admin.survey import Survey
+from pipeline_state.admin.answers import BudgetSummary
+from pipeline_state.admin.requests import ListQueues
+from pipeline_state.records.policies import BudgetEntry, Policies
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BudgetInfo:
+    queue: str
+    name: str
+    limit: int
+    period_ms: int | None  # unset for a concurrency
+    burst: int | None
+    types: tuple[str, ...] | None
+    named: bool
+    in_use: int | None  # of a concurrency: the cost of the runs that hold it, over all `per` values
+    available: int  # to jobs that give no `per`
+    throttled: int  # ready jobs that wait for it
+
+
+def budget_page(survey: Survey, policies: Policies) -> Page[BudgetInfo]:
+    declared = [(queue.name, budget) for queue in policies.queues for budget in queue.budgets]
+    pages = list(survey.ask_all(survey.homes(queue for queue, _ in declared), ListQueues()))
+    heard = {
+        (queue.name, one.budget.name): one
+        for _, page in pages
+        for queue in page.queues
+        for one in queue.budgets
+    }
+    found = [
+        _info(queue, heard.get((queue, budget.name)) or _unused(budget))
+        for queue, budget in declared
+        if survey.homes([queue])[0] not in survey.missing_shards
+    ]
+    return survey.page(sorted(found, key=lambda budget: (budget.queue, budget.name)))
+
+
+def _unused(budget: BudgetEntry) -> BudgetSummary:
+    """No job or worker has made its queue yet."""
+    in_use = None if budget.period_ms else 0
+    return BudgetSummary(budget=budget, in_use=in_use, available=budget.capacity, throttled=0)
+
+
+def _info(queue: str, summary: BudgetSummary) -> BudgetInfo:
+    budget = summary.budget
+    return BudgetInfo(
+        queue=queue,
+        name=budget.name,
+        limit=budget.limit,
+        period_ms=budget.period_ms,
+        burst=budget.burst,
+        types=None if budget.types is None else tuple(budget.types),
+        named=budget.named,
+        in_use=summary.in_use,
+        available=summary.available,
+        throttled=summary.throttled,
+    )

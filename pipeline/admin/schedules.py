@@ -1,0 +1,92 @@
+"""Lists schedules, and puts requests to the shard that keeps one."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from pipeline.admin.results import Page
+from pipeline.admin.survey import Survey
+from pipeline.errors import PipelineError, Rejected
+from pipeline.kinds.checks import check_name
+from pipeline.kinds.durations import to_datetime
+from pipeline.kinds.errors import suggestion
+from pipeline_state.admin.answers import ScheduleSummary
+from pipeline_state.admin.requests import AboutSchedule, ListSchedules
+from pipeline_state.policy_book import PolicyBook
+from pipeline_state.records.jobs import JobState
+from pipeline_state.records.policies import Policies
+from pipeline_state.records.schedules import ScheduleEntry
+
+
+class ScheduleNotFound(PipelineError, LookupError):
+    """The policies in force have no schedule of this name."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScheduleInfo:
+    name: str
+    queue: str
+    type: str
+    cron: str | None
+    every_ms: int | None
+    zone: str
+    skip_missed: bool
+    skip_overlap: bool
+    paused: bool
+    next_at: datetime | None  # unset while it is paused
+    last_at: datetime | None  # the last tick that made a job, or the last time that it was run by hand
+    last_job_id: str | None
+    last_job_state: JobState | None  # unset once the job and its receipt are gone
+    last_rejection: str | None  # why that job was refused, if it was
+
+
+def schedule_page(survey: Survey, policies: Policies) -> Page[ScheduleInfo]:
+    book = PolicyBook(policies)
+    shards = survey.homes(book.queue_of(entry.job.as_enqueue()) for entry in policies.schedules)
+    pages = survey.ask_all(shards, ListSchedules(policies_version=policies.version))
+    found = [_info(summary) for _, page in pages for summary in page.schedules]
+    return survey.page(sorted(found, key=lambda schedule: schedule.name))
+
+
+def ask_about(survey: Survey, policies: Policies, operation: type[AboutSchedule], name: str) -> ScheduleInfo:
+    queue = PolicyBook(policies).queue_of(_declared(policies, name).job.as_enqueue())
+    try:
+        return _info(survey.ask_home(queue, operation(name=name, policies_version=policies.version))[1])
+    except Rejected as error:
+        if getattr(error, "reason", None) == "UnknownSchedule":  # it was deleted just now
+            raise ScheduleNotFound(error.message) from None
+        raise
+
+
+def without_schedule(policies: Policies, name: str, actor: str, reason: str | None) -> Policies:
+    doomed, reason = _declared(policies, name), None if reason is None else check_name("reason", reason)
+    kept = [entry for entry in policies.schedules if entry is not doomed]
+    return replace(policies, schedules=kept, applied_by=actor, applied_because=reason)
+
+
+def _declared(policies: Policies, name: str) -> ScheduleEntry:
+    entries = {entry.name: entry for entry in policies.schedules}
+    if check_name("schedule", name) not in entries:
+        cure = suggestion(name, entries) or "`pipeline config apply --app APP` publishes an app's schedules."
+        raise ScheduleNotFound(f"There is no schedule {name!r}. {cure}")
+    return entries[name]
+
+
+def _info(summary: ScheduleSummary) -> ScheduleInfo:
+    return ScheduleInfo(
+        name=summary.name,
+        queue=summary.queue,
+        type=summary.type,
+        cron=summary.timing.cron,
+        every_ms=summary.timing.every_ms,
+        zone=summary.timing.zone,
+        skip_missed=summary.skip_missed,
+        skip_overlap=summary.skip_overlap,
+        paused=summary.paused,
+        next_at=None if summary.next_at is None else to_datetime(summary.next_at),
+        last_at=None if summary.last_at is None else to_datetime(summary.last_at),
+        last_job_id=summary.last_job_id,
+        last_job_state=summary.last_job_state,
+        last_rejection=summary.last_rejection,
+    )

@@ -1,0 +1,72 @@
+"""Makes of `app.schedule(...)` the entry that `[[schedules]]` would give."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from pipeline.errors import InvalidOption
+from pipeline.kinds.checks import check_flag, check_name
+from pipeline.kinds.durations import Duration, to_milliseconds
+from pipeline.kinds.errors import invalid_option
+from pipeline.kinds.prepared import PreparedJob
+from pipeline_state.records.commands import Enqueue
+from pipeline_state.records.options import JSON
+from pipeline_state.records.schedules import ScheduledJob, ScheduleEntry
+from pipeline_state.schedules.checks import fits_toml, schedule_problem
+
+if TYPE_CHECKING:
+    from pipeline.policies import PolicyFile
+
+
+def schedule_entry(
+    name: str, job: object, cron: str | None, every: Duration | None, zone: str, flags: Mapping[str, object]
+) -> ScheduleEntry:
+    place = f"schedule {check_name('schedule', name)!r}"
+    if not isinstance(job, PreparedJob):
+        raise invalid_option(place, "a prepared job, such as send_email.prepare(42)", job)
+    if job.record.ready_at is not None or job.record.expires_at is not None:
+        raise InvalidOption(
+            f"{place}: its job has a fixed instant, which fits only one tick. Give a duration."
+        )
+    entry = ScheduleEntry(
+        name=name,
+        cron=None if cron is None else check_name(f"{place}, cron", cron),
+        every_ms=None if every is None else to_milliseconds(f"{place}, every", every),
+        zone=check_name(f"{place}, zone", zone),
+        job=_scheduled_job(job.record),
+        **{flag: check_flag(f"{place}, {flag}", value) for flag, value in flags.items()},
+    )
+    if problem := schedule_problem(entry):
+        raise InvalidOption(f"{place}: {problem}")
+    return entry
+
+
+def _scheduled_job(record: Enqueue) -> ScheduledJob:
+    """The payload stays legible in `pipeline config show`, unless TOML cannot say it."""
+    fields: dict[str, Any] = {name: getattr(record, name, None) for name in ScheduledJob.__struct_fields__}
+    fields["budgets"] = list(record.budgets or ()) or None
+    if record.payload and record.encoding == JSON and _is_legible(record.payload):
+        fields |= {"payload": msgspec.json.decode(record.payload), "encoding": None}
+    else:
+        fields |= {"payload": None, "payload_base64": record.payload}
+    return ScheduledJob(**fields)
+
+
+def _is_legible(payload: bytes) -> bool:
+    try:
+        return fits_toml(msgspec.json.decode(payload))
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
+def with_app_schedules(file: "PolicyFile", declared: Mapping[str, ScheduleEntry]) -> "PolicyFile":
+    """A policy file, with an app's schedules beside its own."""
+    own = {entry.name: entry for entry in file.policies.schedules}
+    for name, entry in declared.items():
+        if own.setdefault(name, entry) != entry:
+            raise InvalidOption(f"Schedule {name!r} is both in {file.path} and in the app. Keep one of them.")
+    return dataclasses.replace(
+        file, policies=msgspec.structs.replace(file.policies, schedules=list(own.values()))
+    )
