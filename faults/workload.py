@@ -1,14 +1,23 @@
 """The mixed jobs that both tools enqueue, and what their handler does with each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Literal
 
 from msgspec import Struct
 
+from pipeline_state.records.options import BudgetUse
+from pipeline_state.records.policies import BudgetEntry, Policies, QueueEntry
+from pipeline_state.records.schedules import ScheduledJob, ScheduleEntry
+
 PLAIN_TYPE = "plain"
 ROLLBACK_TYPE = "undoable"
 MAX_ATTEMPTS = 3
+
+RATE_PERIOD_MS = 1_000
+RATE = BudgetEntry("rate", 6, RATE_PERIOD_MS, burst=2, named=True)
+CONCURRENCY = BudgetEntry("concurrency", 2, named=True)
 
 Ending = Literal["completed", "failed", "failed_permanently", "snoozed", "cancelled"]
 
@@ -48,6 +57,7 @@ class Order:
     expires_in_ms: int | None = None
     timeout_ms: int | None = None
     cancel_after_ms: int | None = None
+    budget: BudgetUse | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +72,8 @@ class Mix:
     troubled: float = 0.15  # each of: it fails, it is delayed, it has a unique key
     rare: float = 0.05  # each of: it snoozes, ends badly, expires, times out, is cancelled, is large
     killers: float = 0.0
+    budgeted: float
+    customers: int  # each has every budget to itself
 
     def draw(self, random: Random, job_id: str) -> Order:
         def having(share: float, value: int) -> int | None:
@@ -90,7 +102,20 @@ class Mix:
             expires_in_ms=having(self.rare, random.randint(1, 2_000)),
             timeout_ms=having(0.3 if is_long else self.rare, random.randint(100, 1_000)),
             cancel_after_ms=having(0.2 if is_long else self.rare, random.randint(0, 1_500)),
+            budget=self._draw_budget(random) if random.random() < self.budgeted else None,
         )
+
+    def _draw_budget(self, random: Random) -> BudgetUse:
+        name = random.choice((RATE.name, CONCURRENCY.name))
+        return BudgetUse(name, f"customer-{random.randrange(self.customers)}", random.choice((1, 1, 2)))
+
+
+def policies_for(queues: Sequence[str], *, has_schedule: bool) -> Policies:
+    job = ScheduledJob(PLAIN_TYPE, queues[0], payload={"script": {}})
+    return Policies(
+        queues=[QueueEntry(name=name, budgets=[RATE, CONCURRENCY]) for name in queues],
+        schedules=[ScheduleEntry(name="every-second", every_ms=1_000, job=job)] if has_schedule else [],
+    )
 
 
 _BAD_ENDINGS: tuple[Ending, ...] = ("failed_permanently", "cancelled")

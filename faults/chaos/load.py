@@ -13,7 +13,7 @@ from faults.chaos.app import now_ms
 from faults.chaos.rig import SHARDS
 from faults.checker.evidence import Evidence, Sent
 from faults.workload import BAD_RECORDS, MAX_ATTEMPTS, Order
-from pipeline import App, Backoff, BulkEnqueueFailed, PipelineError, PreparedJob
+from pipeline import App, Backoff, Budget, BulkEnqueueFailed, PipelineError, PreparedJob
 from pipeline.kafka.clients import new_producer
 from pipeline.wire.topics import Topics
 
@@ -69,6 +69,8 @@ class Load:
         options |= {name: value for name, value in named.items() if value is not None}
         if order.unique_key is not None:
             options["unique_while"] = "active"
+        if (use := order.budget) is not None:
+            options["budgets"] = [Budget(use.name, per=use.per, cost=use.cost)]
         return self._app.prepare(
             order.type,
             {"script": msgspec.to_builtins(order.script)},

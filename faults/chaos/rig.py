@@ -4,9 +4,13 @@ import signal
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import msgspec
+import tomli_w
+
 from faults.chaos.brokers import Brokers
 from faults.chaos.proxy import Proxy
 from faults.chaos.services import Service
+from faults.workload import policies_for
 from pipeline import App
 from pipeline.background import Background
 from pipeline.kafka.setup import create_namespace
@@ -19,6 +23,7 @@ CLIENT = "client"
 
 _CHILD_PROCESSES = 3
 _NAMESPACE = "chaos"
+_PATIENCE_SECONDS = 60
 
 
 class Rig:
@@ -37,6 +42,7 @@ class Rig:
         )
         cleanup.callback(self.app.close)
         create_namespace(self.app.settings)
+        self.apply_policies(has_schedule=True)
         self.variables = {
             "PIPELINE_BOOTSTRAP_SERVERS": self.brokers.address,
             "PIPELINE_NAMESPACE": _NAMESPACE,
@@ -48,6 +54,12 @@ class Rig:
         self.background = Background()
         cleanup.callback(self.end_services)
         self.background.repeat("orchestrator", self._start_services, 0.5)
+
+    def apply_policies(self, *, has_schedule: bool) -> None:
+        policies = msgspec.to_builtins(policies_for(QUEUES, has_schedule=has_schedule))
+        file = self.folder / "pipeline.toml"
+        file.write_text(tomli_w.dumps(policies))
+        self.app.admin.using(timeout=_PATIENCE_SECONDS).apply(file, prune=True)
 
     def end_services(self) -> None:
         self.background.stop()

@@ -69,6 +69,7 @@ class Trial:
                 loading.result()
             load.finish()
             self._say("Healed.")
+            rig.apply_policies(has_schedule=False)
             self._drain(rig)
             drain_seconds = time.monotonic() - healed_at
             violations = self._call_roll(rig, load)
@@ -92,6 +93,8 @@ class Trial:
             long=0.01,
             long_ms=min(2 * LEASE_MS, int(plan.seconds * 100) + 300),
             rare=0.02,
+            budgeted=0.1,
+            customers=max(1, int(per_second / 50)),
             killers=0.00002,
         )
         while sent < plan.jobs:

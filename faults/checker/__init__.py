@@ -6,6 +6,7 @@ from faults.checker.accounting import check_accounting
 from faults.checker.evidence import Evidence, Violation
 from faults.checker.fairness import check_fairness
 from faults.checker.keys import check_keys
+from faults.checker.limits import check_limits
 from faults.checker.once import check_once
 from faults.checker.stories import stories_of
 from faults.checker.survival import check_survival
@@ -20,9 +21,18 @@ PROMISES = {
     6: "No job starts early",
     7: "Local disk is a cache",
     8: "Bad input stops nothing else",
+    9: "Budgets hold, and a tick makes one job",
 }
 
-_CHECKS = (check_accounting, check_once, check_fairness, check_keys, check_timing, check_survival)
+_CHECKS = (
+    check_accounting,
+    check_once,
+    check_fairness,
+    check_keys,
+    check_timing,
+    check_survival,
+    check_limits,
+)
 _MOST_SHOWN = 5
 
 

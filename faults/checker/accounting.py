@@ -11,16 +11,17 @@ from pipeline_state.records.facts import Fact
 def check_accounting(evidence: Evidence, stories: Stories) -> Violations:
     joined = {fact.related_id: fact.job_id for fact in evidence.facts if fact.fact == "duplicate"}
     letters = Counter(evidence.dead_letters)
+    for job_id, unfinished in stories.items():
+        if unfinished.end is None:
+            last = unfinished.facts[-1]
+            yield Violation(1, "stuck", f"{job_id} is still {last.state}, since {last.fact} at {last.at}")
     for job_id, sent in evidence.sent.items():
         story = stories.get(job_id)
         if story is None:
             holder = evidence.sent.get(joined.get(job_id) or "")
             if sent.acknowledged_at is not None and not _is_duplicate(sent, holder):
                 yield Violation(1, "lost", f"{job_id} was acknowledged, and never became a job")
-        elif (end := story.end) is None:
-            last = story.facts[-1]
-            yield Violation(1, "stuck", f"{job_id} is still {last.state}, since {last.fact} at {last.at}")
-        else:
+        elif (end := story.end) is not None:
             if not _is_earned(sent, story, end):
                 detail = f"{job_id} is {end.state} ({end.cause}), and nothing that happened accounts for it"
                 yield Violation(1, "unearned ending", detail)

@@ -26,19 +26,19 @@ class Turn:
 
 
 def turns_of(evidence: Evidence) -> list[Turn]:
-    """Leaves out suspects, which wait for a worker that has no other."""
+    """Leaves out jobs that may have to wait for more: those under a budget, and suspects."""
     turns: list[Turn] = []
     current: dict[str, Turn] = {}
     enqueued: dict[str, Fact] = {}
     states: dict[str, str | None] = {}
-    suspects: set[str] = set()
+    left_out: set[str] = set()
     lines: defaultdict[tuple[str | None, str], list[str]] = defaultdict(list)
     for index, fact in enumerate(evidence.facts):
         if fact.sequence is None or (job_id := fact.job_id) is None:
             continue
         key, states[job_id] = enqueued.setdefault(job_id, fact).key, fact.state
-        if (fact.losses or 0) >= _SUSPECT_LOSSES:
-            suspects.add(job_id)
+        if (fact.losses or 0) >= _SUSPECT_LOSSES or (fact.options and fact.options.budgets):
+            left_out.add(job_id)
         if turn := current.pop(job_id, None):
             turn.last_fact, turn.ended = index, min(turn.ended, fact.at)
         if key is not None:
@@ -48,7 +48,7 @@ def turns_of(evidence: Evidence) -> list[Turn]:
             elif fact.state in ENDS and job_id in line:
                 line.remove(job_id)
             job_id = line[0] if line else job_id
-        if states[job_id] == "ready" and job_id not in current and job_id not in suspects:
+        if states[job_id] == "ready" and job_id not in current and job_id not in left_out:
             options = enqueued[job_id].options
             expires_at = (options and options.expires_at) or FOR_EVER
             current[job_id] = Turn(enqueued[job_id], index, fact.at, ended=expires_at)

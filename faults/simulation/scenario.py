@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from faults.checker import check
 from faults.checker.evidence import Violation
 from faults.disks import differences
@@ -17,11 +19,11 @@ from faults.simulation.fleet import Fleet
 from faults.simulation.log import TOPICS, Log
 from faults.simulation.witness import Witness
 from faults.simulation.world import START, World
-from faults.workload import Mix
+from faults.workload import Mix, policies_for
 from pipeline_state.journal import STEP_BYTES
 from pipeline_state.namespace import LocalNamespace
 from pipeline_state.records.options import RetentionPolicy
-from pipeline_state.records.policies import Limits, Policies
+from pipeline_state.records.policies import Limits
 
 INNER_FAULTS = (*transactions.FAULTS, *worker.FAULTS, *client.FAULTS, "slow fetch", "freeze before fencing")
 
@@ -36,16 +38,19 @@ class Scenario:
         self.world = world = World(seed, trace)
         random = world.random
         retention = RetentionPolicy(random.choice((0, 1_000)), random.choice((0, 2_000, 60_000)))
-        policies = Policies(1, limits=Limits(retention=retention, max_losses=3))
+        queues = tuple(random.sample(QUEUES, random.choice((1, 1, 2, 3))))
+        policies = policies_for(queues, has_schedule=random.random() < 0.3)
+        policies = structs.replace(policies, version=1, limits=Limits(retention=retention, max_losses=3))
         step_bytes = random.choice((STEP_BYTES, 16_384, 4_096))
         self._cluster = Cluster(world, Log(world), Witness(world), LocalNamespace(policies), step_bytes)
-        queues = tuple(random.sample(QUEUES, random.choice((1, 1, 2, 3))))
         self._fleet = Fleet(self._cluster, queues)
         self._client = client.SimulatedClient(self._cluster)
         has_faults = random.random() < 0.9
         mix = Mix(
             queues=queues,
             keys=random.choice((1, 2, 6)),
+            budgeted=random.choice((0, 0, 0.3, 0.9)),
+            customers=random.choice((1, 2)),
             keyed=random.choice((0.1, 0.4, 0.8)),
             long=random.choice((0.02, 0.1)),
             long_ms=random.choice((1_000, 2 * self._fleet.lease_ms)),
@@ -59,6 +64,8 @@ class Scenario:
         world, evidence = self.world, self.world.evidence
         with _noting_errors(evidence.crashes):
             world.run_until(START + _TROUBLE_MS)
+            namespace = self._cluster.namespace
+            namespace.policies = structs.replace(namespace.policies, version=2, schedules=[])
             self._drain()
             self._compare_disks()
         evidence.calm_from = world.troubled_until + self._fleet.lease_ms + _RECOVERY_MS

@@ -11,6 +11,7 @@ from pipeline.processor.checkpoint import read_checkpoint
 from pipeline.processor.clock import BrokerClock
 from pipeline.processor.inbox import Feed, Inbox, Incoming
 from pipeline.processor.step import CHECKPOINT_EVERY_MS, Stepper
+from pipeline.wire.topics import home_shard
 from pipeline_state.engine import Engine
 from pipeline_state.records.commands import Tick
 
@@ -77,7 +78,7 @@ class SimulatedShard:
         for feed in inbox.feeds:
             partition = cluster.log.partitions[feed.topic, feed.partition]
             self._cursors.append((Cursor(partition, feed.next_offset, process, self._alarm), feed))
-        engine = Engine(disk, cluster.namespace, max(clock.now(), checkpoint.at), number)
+        engine = Engine(disk, cluster.namespace, max(clock.now(), checkpoint.at), number, self._is_home)
         stepper = Stepper(engine, inbox, transactions, checkpoint, codec=CODEC, topics=TOPICS, shards=SHARDS)
         self.stepper, stepper.step_bytes = stepper, cluster.step_bytes
         world.say(f"{process.name} opens shard {number}, restored from offset {start}")
@@ -89,6 +90,9 @@ class SimulatedShard:
             wake_at = min(stepper.next_step_at(), self._tick_if_due(engine, clock))
             was_frozen = world.now > began  # and so slept through its alarms
             yield 1 if was_frozen else max(1, min(wake_at - clock.now(), _LONGEST_SLEEP_MS))
+
+    def _is_home(self, queue: str) -> bool:
+        return home_shard(queue, SHARDS) == self._number
 
     def _fetch(self) -> None:
         for cursor, feed in self._cursors:
