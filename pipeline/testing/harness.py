@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 from datetime import datetime
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
@@ -16,12 +17,13 @@ from pipeline.kinds.durations import Duration, instant_ms, to_datetime, to_milli
 from pipeline.kinds.errors import invalid_option
 from pipeline.kinds.kind import Kind
 from pipeline.kinds.prepared import PreparedJob
-from pipeline.policies import load_policy_file, merged
+from pipeline.policies import PolicyFile, load_policy_file, merged
 from pipeline.testing.link import LocalLink
 from pipeline.testing.matching import Found, Ledger, Wanted, listing
 from pipeline.testing.runner import Runner
 from pipeline.testing.shard import LocalShard
 from pipeline.testing.trial import Trial, checked
+from pipeline_state.records.policies import Policies
 
 R = TypeVar("R")
 KindOrType = Kind[..., Any] | str
@@ -86,8 +88,7 @@ class Harness:
 
     def apply(self, config: str | os.PathLike[str], *, prune: bool = False) -> None:
         """Changes the policies, as `pipeline config apply` does."""
-        shard = self._parts.shard
-        shard.adopt(merged(shard.state.policies.policies, load_policy_file(config), prune=prune))
+        self._adopt(load_policy_file(config), prune=prune)
 
     def drain(self, *, raise_errors: bool = True) -> int:
         """Runs all that is due, and whatever that enqueues. Returns the number of runs.
@@ -148,6 +149,10 @@ class Harness:
     def _find(self, wanted: Wanted) -> list[Found]:
         return [found for found in self._parts.ledger.unfinished() if wanted.matches(found)]
 
+    def _adopt(self, file: PolicyFile, *, prune: bool) -> None:
+        shard = self._parts.shard
+        shard.adopt(merged(shard.state.policies.policies, file, prune=prune, settings=self._app.settings))
+
     def _open(self) -> ExitStack:
         connection = self._app._connection
         if self._opened is not None:
@@ -164,4 +169,6 @@ class Harness:
             self._opened, connection.substitute = _Parts(shard, runner, ledger, link, blobs), link
             if self._config is not None:
                 self.apply(self._config)
+            if schedules := list(self._catalog.schedules.values()):
+                self._adopt(PolicyFile(Path("app.schedule"), Policies(schedules=schedules)), prune=False)
             return cleanup.pop_all()

@@ -8,6 +8,7 @@ from collections import defaultdict
 
 import msgspec
 import pytest
+from confluent_kafka import Producer
 
 from pipeline import (
     CustomEntriesTooMany,
@@ -23,7 +24,6 @@ from pipeline.wire.topics import Topics
 from tests.support import wait_until
 from tests.support.processes import environment_for
 from tests.support.running import running_worker
-from tests.support.topics import write_values
 
 RIVALS = """
 import os, signal, sys
@@ -71,10 +71,12 @@ def work(app, queue, runs):
 @pytest.fixture
 def send(kafka, app, queue):
     """Writes the JSON form with a plain producer, and returns the job's handle."""
+    producer = Producer({"bootstrap.servers": kafka, "linger.ms": 0})
 
     def send(id, **fields):
         record = json.dumps({"id": id, "type": "work", "queue": queue, **fields}).encode()
-        write_values(kafka, Topics(app.settings.namespace).enqueue, [record], key=queue)
+        producer.produce(Topics(app.settings.namespace).enqueue, record, queue)
+        assert producer.flush(30) == 0
         return app.handle(queue, id)
 
     return send
