@@ -233,7 +233,7 @@ class Admin:
     def diff(self, file: PolicySource, *, prune: bool = False) -> PolicyChanges:
         """What `apply` would change."""
         loaded, old = _loaded(file), self.policies()
-        found = differences(old, merged(old, loaded, prune=prune))
+        found = differences(old, merged(old, loaded, prune=prune, settings=self._connection.settings))
         return PolicyChanges(version=old.version, differences=tuple(found))
 
     def apply(self, file: PolicySource, *, prune: bool = False, reason: str | None = None) -> PolicyChanges:
@@ -243,7 +243,7 @@ class Admin:
 
         def change(old: Policies) -> Policies:
             replaced.append(old)  # again after each race with another apply
-            new = merged(old, loaded, prune=prune)
+            new = merged(old, loaded, prune=prune, settings=self._connection.settings)
             return old if new == old else structs.replace(new, applied_by=actor, applied_because=reason)
 
         new = change_policies(self._namespace(), change)

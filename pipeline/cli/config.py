@@ -9,10 +9,9 @@ from msgspec.structs import asdict
 from pipeline.admin import PolicyChanges
 from pipeline.cli.flags import ENVIRONMENT, Json, Switch, Target
 from pipeline.cli.output import as_json, counted, print_json, say
+from pipeline.cli.policy_source import NO_APP, POLICY_FILE, FromApp, policy_source
 from pipeline.cli.reporting import YOU, Author
-from pipeline.policies import load_policy_file, to_toml
-
-POLICY_FILE = Path("pipeline.toml")
+from pipeline.policies import to_toml
 
 File = Annotated[Path, Parameter(help="The policy file.")]
 Prune = Annotated[Switch, Parameter(help="Also remove the entries that the file does not have.")]
@@ -28,24 +27,29 @@ def apply(
     /,
     *,
     prune: Prune = False,
+    source: FromApp = NO_APP,
     json: Json = False,
     author: Author = YOU,
     target: Target = ENVIRONMENT,
 ) -> None:
     """Publish a policy file, with no restart. Its entries replace those of the same name."""
-    loaded = load_policy_file(file)
-    with target.app() as app:
+    with policy_source(file, source, target, prune) as (app, loaded):
         changes = app.admin.using(actor=author.actor).apply(loaded, prune=prune, reason=author.reason)
     _report(changes, json, f"Version {changes.version} is in force")
 
 
 @config.command(sort_key=1)
 def diff(
-    file: File = POLICY_FILE, /, *, prune: Prune = False, json: Json = False, target: Target = ENVIRONMENT
+    file: File = POLICY_FILE,
+    /,
+    *,
+    prune: Prune = False,
+    source: FromApp = NO_APP,
+    json: Json = False,
+    target: Target = ENVIRONMENT,
 ) -> None:
     """Show what apply would change."""
-    loaded = load_policy_file(file)
-    with target.app() as app:
+    with policy_source(file, source, target, prune) as (app, loaded):
         changes = app.admin.diff(loaded, prune=prune)
     _report(changes, json, f"Compared with version {changes.version}")
 

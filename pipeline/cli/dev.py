@@ -1,6 +1,5 @@
 """`pipeline dev`."""
 
-import logging
 import re
 import socket
 import threading
@@ -16,14 +15,15 @@ from platformdirs import user_data_path
 
 from pipeline.app import App
 from pipeline.cli.broker import require_running
-from pipeline.cli.config import POLICY_FILE
+from pipeline.cli.dev_policies import DevPolicies
 from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Port, Target
 from pipeline.cli.output import remark, say
+from pipeline.cli.policy_source import POLICY_FILE
 from pipeline.cli.reloading import ReloadingWorker, changed_files
 from pipeline.cli.signals import interruptible, stop_on_signal
 from pipeline.embedded import Broker
 from pipeline.embedded.listeners import LOOPBACK
-from pipeline.errors import PipelineError, SetupError
+from pipeline.errors import SetupError
 from pipeline.processor.processor import Processor
 from pipeline.settings import Settings
 
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
     from pipeline.web.server import WebServer
 
 _LOCAL_ADDRESS = re.compile(r"(?:127\.0\.0\.1|localhost):([0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3})")
-
-log = logging.getLogger("pipeline.dev")
 
 
 def dev(
@@ -47,7 +45,9 @@ def dev(
 ) -> None:
     """Run Kafka, a processor, the dashboard, and a worker that reloads when your code changes.
 
-    It applies pipeline.toml at each change. If your settings name a running Kafka, it uses that one.
+    It applies pipeline.toml, and the app's types and schedules, at each change.
+
+    If your settings name a Kafka that is running, it uses that one.
 
     Args:
         app: The app, as module:attribute. Without one, no worker runs.
@@ -73,13 +73,15 @@ def dev(
         processor = Processor(target.settings(state_dir=folder / "state"))
         services = [running.enter_context(_on_thread(each, stop)) for each in (processor, dashboard)]
         worker = running.enter_context(closing(ReloadingWorker(app, target, logs, folder)))
-        for count, names in enumerate(changed_files(stop)):
-            if not count or POLICY_FILE in names:
-                # Others may share a Kafka that was already there, so their entries stay.
-                _apply_policies(client, prune=kafka is not None)
+        # Others may share a Kafka that was already there, so their entries stay.
+        policies = DevPolicies(client, app, target, prune=kafka is not None)
+        for count, changed in enumerate(changed_files(stop)):
+            news = changed if count else {POLICY_FILE}
+            policies.apply_file(news)
+            worker.tend(news)
+            policies.apply_app(news)
             if not count:
                 _announce(target, app, dashboard.url)
-            worker.tend(names)
             if kafka is not None:
                 require_running(kafka)
             if any(service.done() for service in services):
@@ -127,18 +129,6 @@ def _on_thread(service: "Processor | WebServer", interrupted: threading.Event) -
         finally:
             stop.set()
         ended.result()
-
-
-def _apply_policies(client: App, *, prune: bool) -> None:
-    if not POLICY_FILE.exists():
-        return
-    try:
-        changes = client.admin.apply(POLICY_FILE, prune=prune)
-    except PipelineError as error:
-        log.error("The policies in force stay. %s", error, extra={"event": "policies_refused"})
-        return
-    summary = "; ".join(map(str, changes.differences)) or "no changes"
-    log.info("Applied %s: %s", POLICY_FILE, summary, extra={"event": "policies_applied"})
 
 
 def _announce(target: Target, app: str | None, dashboard_url: str) -> None:

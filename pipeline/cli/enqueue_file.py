@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from uuid_utils import uuid7
 
 from pipeline.app import App
-from pipeline.cli.output import complain, counted, print_json, say, warn
+from pipeline.cli.output import complain, console, counted, print_json, say, warn
 from pipeline.client.handles import Handle
 from pipeline.client.link import Inquiry, Link, Question
 from pipeline.errors import InvalidRequest
@@ -37,10 +37,16 @@ def enqueue_file(app: App, path: Path, queue: str | None, *, wait: bool, json: b
     _refuse(path, _breaches(app, records))
     handles = app.enqueue_many(PreparedJob[Any](app._sender, record) for record in records.values())
     totals: Counter[str] = Counter()
-    for number, reply in zip(records, _replies(app._link, handles, wait=wait), strict=False):
-        totals[verdict := _verdict(reply, wait=wait)] += 1
-        if verdict in ("rejected", "failed") and totals[verdict] <= _MOST_PROBLEMS:
-            complain(f"{path}, line {number}: {_why(reply)}")
+    problems = []
+    with console(stderr=True).status("All are stored") as status:
+        for number, reply in zip(records, _replies(app._link, handles, wait=wait), strict=False):
+            totals[verdict := _verdict(reply, wait=wait)] += 1
+            if verdict in ("rejected", "failed") and totals[verdict] <= _MOST_PROBLEMS:
+                problems.append(f"{path}, line {number}: {_why(reply)}")
+            if totals.total() % _MOST_OPEN_QUESTIONS == 0:
+                status.update(f"All are stored, and {totals.total():,} of {len(records):,} are answered")
+    for problem in problems:
+        complain(problem)
     if unanswered := len(records) - totals.total():
         warn(f"The jobs are stored, and wait. {app._link.silence()}")
     if json:

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pipeline.cli.flags import Logs, Target
@@ -47,8 +47,7 @@ def changed_files(stop: threading.Event) -> Iterator[set[Path]]:
 class ReloadingWorker:
     def __init__(self, app: str | None, target: Target, logs: Logs, folder: Path) -> None:
         self._app, self._lock_file = app, folder / "worker.lock"
-        flags = target.overrides(grace=_JOB_GRACE, log_format=logs.log_format, log_level=logs.log_level)
-        self._flags = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
+        self._flags = target.overrides(grace=_JOB_GRACE, log_format=logs.log_format, log_level=logs.log_level)
         self._child: subprocess.Popen[bytes] | None = None
         self._awaits_change = False
 
@@ -56,7 +55,7 @@ class ReloadingWorker:
         """Call it often. It starts the worker, and again after a change or a crash."""
         if self._app is None:
             return
-        if code := sorted(filter(_is_code, changed)):
+        if code := sorted(filter(is_code, changed)):
             log.info("%s changed, so the worker restarts.", code[0], extra={"event": "reloading"})
             self.close()
             self._awaits_change = False
@@ -77,8 +76,7 @@ class ReloadingWorker:
 
     def _start(self, app: str) -> subprocess.Popen[bytes]:
         self._lock_file.parent.mkdir(parents=True, exist_ok=True)
-        # With no bytecode written, two saves within a second cannot pass for one.
-        worker = [sys.executable, "-P", "-B", "-u", "-m", "pipeline", "worker", *self._flags, "--", app]
+        worker = own_command(["worker", app], self._flags)
         # The supervisor ends the worker even if this process is killed.
         supervisor = [sys.executable, "-I", "-S", str(SUPERVISOR), str(os.getpid()), str(self._lock_file)]
         return subprocess.Popen(
@@ -89,6 +87,12 @@ class ReloadingWorker:
         )
 
 
-def _is_code(path: Path) -> bool:
+def own_command(words: Sequence[str], flags: Mapping[str, object]) -> list[str]:
+    # With no bytecode written, two saves within a second cannot pass for one.
+    python = [sys.executable, "-P", "-B", "-u", "-m", "pipeline"]
+    return [*python, *words, *(f"--{name.replace('_', '-')}={value}" for name, value in flags.items())]
+
+
+def is_code(path: Path) -> bool:
     is_foreign = any(part.startswith(".") or part == "site-packages" for part in path.parts)
     return path == Path(".env") or (path.suffix == ".py" and not is_foreign)
