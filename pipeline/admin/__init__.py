@@ -1,6 +1,7 @@
 """What operators do, for `app.admin`, the `pipeline` command and the HTTP API alike."""
 
 from pipeline.admin.admin import Admin
+from pipeline.admin.budgets import BudgetInfo
 from pipeline.admin.filters import ChangeOptions, Filters
 from pipeline.admin.results import (
     Changes,
@@ -19,9 +20,11 @@ from pipeline.admin.results import (
     WorkerInfo,
     WorkerJob,
 )
+from pipeline.admin.schedules import ScheduleInfo, ScheduleNotFound
 
 __all__ = [
     "Admin",
+    "BudgetInfo",
     "ChangeOptions",
     "Changes",
     "ErrorGroup",
@@ -35,6 +38,8 @@ __all__ = [
     "QueueInfo",
     "QueueNotFound",
     "RejectionInfo",
+    "ScheduleInfo",
+    "ScheduleNotFound",
     "SkippedJob",
     "Wait",
     "WorkerInfo",

@@ -12,6 +12,7 @@ from typing import Any, Self, Unpack
 from msgspec import structs
 
 from pipeline.admin import views
+from pipeline.admin.budgets import BudgetInfo, budget_page
 from pipeline.admin.changes import carry_out, change_request
 from pipeline.admin.diagnosis import Diagnosis
 from pipeline.admin.filters import ChangeOptions, Filters, Priority, job_filter
@@ -31,6 +32,7 @@ from pipeline.admin.results import (
     RejectionInfo,
     WorkerInfo,
 )
+from pipeline.admin.schedules import ScheduleInfo, ask_about, schedule_page, without_schedule
 from pipeline.admin.survey import Survey
 from pipeline.client.connection import Connection
 from pipeline.client.kafka_link import KafkaLink
@@ -225,6 +227,32 @@ class Admin:
             return all(a in (None, b) for a, b in zip((queue, type, id, reason), actual, strict=True))
 
         return rejection_page(self._namespace(), is_wanted, check_count("limit", limit), cursor)
+
+    def budgets(self) -> Page[BudgetInfo]:
+        return budget_page(self._survey(), self.policies())
+
+    def schedules(self) -> Page[ScheduleInfo]:
+        return schedule_page(self._survey(), self.policies())
+
+    def schedule(self, name: str) -> ScheduleInfo:
+        """Raises `ScheduleNotFound`, as do the methods that change a schedule."""
+        return ask_about(self._survey(), self.policies(), requests.ShowSchedule, name)
+
+    def pause_schedule(self, name: str, *, reason: str | None = None) -> ScheduleInfo:
+        return ask_about(self._survey(reason), self.policies(), requests.PauseSchedule, name)
+
+    def resume_schedule(self, name: str, *, reason: str | None = None) -> ScheduleInfo:
+        """The ticks of the pause are not made up."""
+        return ask_about(self._survey(reason), self.policies(), requests.ResumeSchedule, name)
+
+    def run_schedule(self, name: str, *, reason: str | None = None) -> ScheduleInfo:
+        """Makes its job now: see `last_job_id` and `last_rejection`. Its next tick stays."""
+        return ask_about(self._survey(reason), self.policies(), requests.RunSchedule, name)
+
+    def delete_schedule(self, name: str, *, reason: str | None = None) -> None:
+        """Takes it out of the policies. An apply that still declares it brings it back."""
+        actor = self._actor or user_name()
+        change_policies(self._namespace(), lambda old: without_schedule(old, name, actor, reason))
 
     def policies(self) -> Policies:
         """As they were applied. `app.policy(queue)` gives what follows from them for one queue."""

@@ -62,6 +62,7 @@ class QueueInfo:
     failures: int  # failed attempts, expiries and deaths by loss, all so far
     startable: int  # ready jobs that lack only a worker
     blocked: int  # ready jobs that wait behind their key
+    throttled: int  # ready jobs that wait for a budget
     offered: int  # ready jobs that a worker has, and has not said it started
     oldest_wait_ms: int | None
     workers: int
@@ -108,6 +109,7 @@ class Wait:
     worker: str | None
     ahead: int | None
     more_ahead: bool  # counting stopped at `ahead`
+    budget: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

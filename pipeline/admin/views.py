@@ -21,6 +21,7 @@ def queue_info(queue: answers.QueueSummary, shard: int) -> results.QueueInfo:
         failures=queue.failures,
         startable=queue.startable,
         blocked=queue.blocked,
+        throttled=queue.throttled,
         offered=queue.offered,
         oldest_wait_ms=queue.oldest_wait_ms,
         workers=queue.workers,
@@ -112,6 +113,7 @@ def _wait(wait: answers.Wait) -> results.Wait:
         worker=wait.worker,
         ahead=wait.ahead,
         more_ahead=wait.more_ahead,
+        budget=wait.budget,
     )
 
 

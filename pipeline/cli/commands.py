@@ -21,6 +21,7 @@ COMMANDS = {
         ("queues", "queues", "List queues, or pause, resume, purge or delete one."),
         ("jobs", "jobs", "List, count, show, retry, run, cancel, delete or edit jobs."),
         ("schedules", "schedules", "List schedules, or pause, resume, run or delete one."),
+        ("budgets", "budgets", "List concurrency and rate limits, and the jobs that wait for them."),
     ],
     "Inspect": [
         ("doctor", "doctor", "Say what is wrong, and how to fix it."),

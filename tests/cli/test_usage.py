@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pipeline import Backoff
-from pipeline.cli.commands import COMMANDS, NAMES, build_parser
+from pipeline.cli.commands import NAMES, build_parser
 from pipeline.cli.flags import backoff_of
 from tests.support import free_port
 
@@ -116,10 +116,7 @@ def test_a_closed_pipe_ends_a_command_quietly():
     assert (done.returncode, done.stderr) == (0, b"")
 
 
-def test_bash_completes_commands_and_flags(offline, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "pipeline.cli.commands.COMMANDS", {"Some": [COMMANDS["Operate"][2], COMMANDS["Set up"][-1]]}
-    )
+def test_bash_completes_commands_and_flags(offline, tmp_path):
     (tmp_path / "script").write_text(offline("completion", "bash").out)
     words = "COMP_WORDS=(pipeline jobs retry --dry); COMP_CWORD=3"
     ask = f"source ./script; {words}; _pipeline; echo $COMPREPLY"
