@@ -10,7 +10,7 @@ from pipeline.audit.replaying import Replayed
 from pipeline_state.records.jobs import Job, JobError, Receipt
 
 # No fact sets these.
-DELIVERY_FIELDS = ("payload_apart", "in_delay_topic", "turn", "blocked")
+DELIVERY_FIELDS = ("payload_apart", "in_delay_topic", "turn", "blocked", "cohort")
 
 _JOB_FIELDS = tuple(name for name in Job.__struct_fields__ if name not in DELIVERY_FIELDS)
 _RECEIPT_FIELDS = tuple(name for name in Receipt.__struct_fields__ if name in _JOB_FIELDS)

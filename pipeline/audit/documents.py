@@ -1,15 +1,16 @@
 """Facts and replayed jobs as values to write as JSON: with times as datetimes, and payloads parsed."""
 
+from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from pipeline.audit.log import Entry
 from pipeline.audit.replaying import Replayed
-from pipeline.client.job_info import ErrorInfo, JobInfo, parsed
+from pipeline.client.job_info import ErrorInfo, parsed
 from pipeline.kinds.durations import to_datetime
 from pipeline_state.records.options import JSON
-from pipeline_state.views import view_of
 
 _IN_EVERY_FACT = ("fact", "at", "job_id", "queue", "type", "state", "sequence")
 _TIMES = ("at", "enqueued_at", "ready_at", "started_at", "finished_at", "retain_until")
@@ -35,11 +36,44 @@ def fact_document(entry: Entry) -> dict[str, Any]:
 
 
 def job_document(replayed: Replayed) -> dict[str, Any]:
-    """The fields of a `JobInfo`, with `partial`, `redacted` and `removed`."""
+    """As a `JobInfo` is written, with `partial`, `redacted` and `removed`.
+
+    Making a view and a `JobInfo` of each job would take longer than replaying it.
+    """
     job = replayed.job
-    view = view_of(job)
-    if not job.arrival:
-        view = replace(view, priority=job.priority or None, enqueued_at=None, ready_at=job.ready_at or None)
-    info = JobInfo.of(view)
-    fields = {name: getattr(info, name) for name in JobInfo.__dataclass_fields__}
-    return fields | {"partial": replayed.partial, "redacted": replayed.redacted, "removed": replayed.removed}
+    has_beginning = job.arrival > 0
+    return {
+        "id": job.id,
+        "queue": job.queue,
+        "type": job.type,
+        "state": job.state,
+        "priority": job.priority if has_beginning else job.priority or None,
+        "attempts": job.attempts,
+        "max_attempts": job.options.max_attempts,
+        "snoozes": job.snoozes,
+        "losses": job.losses,
+        "errors": job.errors and tuple(map(ErrorInfo.of, job.errors)),
+        "cause": job.cause,
+        "reason": job.reason,
+        "key": job.key,
+        "custom": job.custom or {},
+        "payload": parsed(job.payload, job.encoding),
+        "result": parsed(job.result, JSON),
+        "enqueued_at": _instant(job.enqueued_at),
+        "scheduled_for": _instant(job.ready_at),
+        "started_at": _instant(job.started_at),
+        "finished_at": _instant(job.finished_at),
+        "expires_at": _instant(job.options.expires_at),
+        "worker": job.worker,
+        "progress": None,  # only a live shard knows it
+        "parent_id": job.options.parent_id,
+        "cancel_requested": job.cancel_requested,
+        "partial": replayed.partial,
+        "redacted": replayed.redacted,
+        "removed": replayed.removed,
+    }
+
+
+@lru_cache(maxsize=1024)
+def _instant(at_ms: int | None) -> datetime | None:
+    return to_datetime(at_ms) if at_ms else None

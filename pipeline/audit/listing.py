@@ -6,16 +6,12 @@ from dataclasses import dataclass
 from heapq import merge
 
 from pipeline.audit.ledger import Ledger
-from pipeline.audit.log import Entry, HistoryLog, Ranges
+from pipeline.audit.log import CLOCK_SLACK_MS, Entry, HistoryLog, Ranges
 from pipeline.audit.replaying import KNOWN_FACTS
 from pipeline.audit.scratch import Scratch
 from pipeline.audit.selection import Selection
 from pipeline_state.records.facts import Fact
-from pipeline_state.records.policies import MINUTE_MS
 from pipeline_state.store import keys
-
-# A fact's time and its record's may come from two brokers, and a shard's may step back at a failover.
-CLOCK_SLACK_MS = MINUTE_MS
 
 
 @dataclass(frozen=True)

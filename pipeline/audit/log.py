@@ -17,6 +17,8 @@ from pipeline.wire.topics import home_shard
 from pipeline_state.records.facts import Fact
 
 UNREADABLE = "unreadable"
+# A fact's time and its record's may come from two brokers, and a shard's may step back at a failover.
+CLOCK_SLACK_MS = 60_000
 
 # A commit returns before its markers are written, and whoever was told of it expects to find its facts.
 _MARKER_WAIT_SECONDS = 1.0

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pipeline.audit.differences import Difference, compare
 from pipeline.audit.ledger import Ledger, decode_replayed, encode
+from pipeline.audit.log import CLOCK_SLACK_MS
 from pipeline.audit.queue_book import QueueBook
 from pipeline.audit.replaying import Replayed
 from pipeline.audit.scratch import Scratch
@@ -123,9 +124,9 @@ class Reconciler:
     def _is_older_than_history(self, stored: Job | Receipt) -> bool:
         if self._is_forgotten or not self._has_aged:
             return self._is_forgotten
-        if isinstance(stored, Job) and self._first_arrival is not None:
-            return stored.arrival < self._first_arrival
-        return self._first_at is None or (stored.enqueued_at or 0) <= self._first_at
+        if isinstance(stored, Job) and stored.arrival >= (self._first_arrival or stored.arrival + 1):
+            return False
+        return self._first_at is None or (stored.enqueued_at or 0) <= self._first_at + CLOCK_SLACK_MS
 
     def _about(self, job: Job | Receipt, message: str) -> Difference:
         return Difference(shard=self._shard, queue=job.queue, job_id=job.id, message=message)

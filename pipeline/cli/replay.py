@@ -23,6 +23,7 @@ from pipeline.cli.filters import NO_FILTERS, FilterFlags
 from pipeline.cli.flags import ENVIRONMENT, Count, DryRun, Json, Switch, Target, UsageError, instant, usage
 from pipeline.cli.output import (
     Cell,
+    as_json,
     complain,
     counted,
     local_time,
@@ -89,8 +90,8 @@ def replay(
                 copies = (copier.rehearse if dry_run else copier.send)(islice(_after(bar, jobs), limit))
                 status = _report_copies(copies, app.settings.namespace, dry_run, json)
         elif json:
-            for replayed in islice(_after(bar, jobs), limit):
-                print_json(job_document(replayed))
+            documents = map(job_document, islice(_after(bar, jobs), limit))
+            sys.stdout.writelines(f"{as_json(document)}\n" for document in documents)
         else:
             _print_tables(jobs, bar, moment, limit or _TABLE_ROWS)
         bar.clear()

@@ -64,6 +64,10 @@ def read_to_end(
 
 def _within(messages: list[Message], left: dict[int, int]) -> list[Message]:
     """Markers and compaction leave gaps, so a partition may end with an end-of-file and no record."""
+    if len(set(map(Message.partition, messages))) == 1 and not any(map(Message.error, messages)):
+        last = messages[-1]
+        if (last.offset() or 0) + 1 < left.get(last.partition() or 0, -1):
+            return messages  # as most batches of a long read are
     records = []
     for message in messages:
         partition, offset, error = message.partition() or 0, message.offset() or 0, message.error()
