@@ -4,7 +4,7 @@
     python tools/fuzz.py framing|json|path|payload|schema [CORPUS_FOLDER] -max_total_time=60
 
 It stops at the first input that breaks a claim in tests/wire/fuzz_targets.py, and saves it. Add that input to
-tests/wire/test_fuzz_findings.py.
+tests/wire/test_fuzz_claims.py.
 """
 
 import sys

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 from pipeline.app import App
 from pipeline.cli.flags import Switch, Target, UsageError, usage
 from pipeline.cli.output import warn
+from pipeline.kinds.schedules import with_app_schedules
 from pipeline.loading import load_app
 from pipeline.policies import PolicyFile, load_policy_file
 from pipeline_state.records.policies import Policies
@@ -24,7 +25,7 @@ AppPath = Annotated[str | None, Parameter(name="--app", help="Your app, as modul
 @dataclass(frozen=True, kw_only=True)
 class FromApp:
     app: str | None = None
-    """Also take what this app declares, as module:attribute. Each kind gives its type a queue and a key."""
+    """Also take this app's schedules, and each kind's queue and key. Name it as module:attribute."""
 
     contracts: Switch = False
     """With --app, also bind each type to the contract that its handler's annotations give."""
@@ -57,4 +58,5 @@ def policy_source(
             from pipeline.contracts.app_types import with_app_types
 
             loaded = with_app_types(loaded, app, contracts=source.contracts, warn=warn)
+            loaded = with_app_schedules(loaded, app._catalog.schedules)
         yield app, loaded

@@ -12,8 +12,11 @@ from pipeline.kinds.errors import invalid_option
 from pipeline.policies.job_types import check_types
 from pipeline.policies.sections import entry_place
 from pipeline_state.backoff import backoff_problem
+from pipeline_state.policy_book import PolicyBook
 from pipeline_state.records.options import BackoffPolicy, RetentionPolicy
 from pipeline_state.records.policies import LONGEST_MS, Overrides, Policies
+from pipeline_state.rules.budget_checks import MAX_BUDGETS_OF_A_QUEUE, budget_problem
+from pipeline_state.schedules.checks import refusal_of, schedule_problem
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -23,8 +26,24 @@ def check_policies(policies: Policies, *, knows_limits: bool = True, is_whole: b
     for section, value in asdict(policies).items():
         _check_value(value, section)
     check_types(policies, knows_queues=is_whole)
+    _check_budgets_and_schedules(policies, is_whole=is_whole)
     if knows_limits:
         _check_against_limits(policies)
+
+
+def _check_budgets_and_schedules(policies: Policies, *, is_whole: bool) -> None:
+    for queue in policies.queues:
+        place = f"{entry_place('queues', queue.name)}.budgets"
+        if len(queue.budgets) > MAX_BUDGETS_OF_A_QUEUE:
+            cure = "To limit many customers, use one budget with `per`."
+            raise invalid_option(place, f"at most {MAX_BUDGETS_OF_A_QUEUE}", len(queue.budgets), cure)
+        for budget in queue.budgets:
+            if problem := budget_problem(budget):
+                raise InvalidOption(f"{entry_place(place, budget.name)}: {problem}.")
+    book = PolicyBook(policies)
+    for entry in policies.schedules:
+        if problem := schedule_problem(entry) or (refusal_of(entry, book) if is_whole else None):
+            raise InvalidOption(f"{entry_place('schedules', entry.name)}: {problem}")
 
 
 def _check_value(value: object, place: str) -> None:
@@ -38,7 +57,8 @@ def _check_value(value: object, place: str) -> None:
                 raise invalid_option(f"{place}.{key}", f"a whole number from 0 to {LONGEST_MS}", length_ms)
     elif isinstance(value, Struct):
         for key, item in asdict(value).items():
-            _check_value(item, f"{place}.{key}")
+            if key != "payload":  # a schedule's, which is the user's own data
+                _check_value(item, f"{place}.{key}")
     elif isinstance(value, list):
         _check_list(value, place)
     elif isinstance(value, str) and place.endswith("_env") and not _VARIABLE_NAME.fullmatch(value):
