@@ -11,10 +11,12 @@ from pipeline_state.store.disk import MemoryDisk
 
 def test_a_job_goes_to_the_shard_of_the_queue_that_newer_policies_give_its_type():
     topics, strict, shard = Topics("jobs"), Server(strict_queues=True), home_shard("default", 2)
-    newer = Policies(2, strict, queues=[QueueEntry(name="billing.eu")], types=[TypeEntry("t", "billing.eu")])
+    newer = Policies(
+        2, server=strict, queues=[QueueEntry(name="billing.eu")], types=[TypeEntry("t", "billing.eu")]
+    )
     engine = Engine(MemoryDisk(), LocalNamespace(newer), 0, shard)
     engine.begin(0, {})
-    engine.gate.adopt(Policies(1, strict))
+    engine.gate.adopt(Policies(1, server=strict))
     router = Router(engine, Codec(), topics, 2)
     router.route(Incoming(topics.enqueue, shard, 0, 0, b'{"type": "t"}'))
     assert (
