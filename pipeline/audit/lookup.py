@@ -90,7 +90,8 @@ def _extent(entries: list[Entry], job_id: str) -> tuple[bool, bool]:
 
 
 def _joins(entry: Entry, job_id: str) -> bool:
-    return entry.fact.related_id == job_id != entry.fact.job_id
+    fact = entry.fact
+    return fact.fact in ("folded", "duplicate") and fact.related_id == job_id != fact.job_id
 
 
 def _scan(log: HistoryLog, ranges: Ranges, job_id: str, progress: Progress) -> list[Entry]:

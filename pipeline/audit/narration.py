@@ -7,6 +7,7 @@ from msgspec import DecodeError, json, to_builtins
 from pipeline.audit.log import Entry
 from pipeline.kafka.tolerant import read_policies
 from pipeline.kinds.durations import describe
+from pipeline_state.lifecycle import SCHEDULE_FACTS
 from pipeline_state.payloads import UnreadablePayload, decode_payload, is_structured
 from pipeline_state.records.facts import Fact
 from pipeline_state.records.options import NO_OPTIONS
@@ -150,6 +151,14 @@ def _rejected(fact: Fact) -> Phrases:
         yield f"{fact.rejection.reason}: {fact.rejection.message}"
 
 
+def _scheduled(fact: Fact) -> Phrases:
+    yield f"schedule {fact.schedule}"
+    yield fact.detail
+    yield fact.related_id and f"job {fact.related_id}"
+    yield from _rejected(fact)
+    yield _wait(fact, "next tick")
+
+
 def _duplicate(fact: Fact) -> Phrases:
     yield "its id was sent again" if fact.related_id == fact.job_id else f"{fact.related_id} was dropped"
 
@@ -163,6 +172,7 @@ _PARTICULARS: dict[str, Callable[[Fact], Phrases]] = {
     "snoozed": lambda fact: iter([_wait(fact, "due")]),
     "lost": lambda fact: iter([f"the worker vanished (loss {fact.losses})"]),
     "removed": lambda _: iter(["its retention is over"]),
+    **dict.fromkeys(SCHEDULE_FACTS, _scheduled),
     **dict.fromkeys(("edited", "edit_requested", "rescheduled"), _edited),
     **dict.fromkeys(("completed", "dead", "cancelled", "rollback_due"), _ended),
 }

@@ -43,6 +43,9 @@ def archive(kafka):
         story.enqueue("batch", {"ids": [1]}, batch=batch)
         story.enqueue("joiner", {"ids": [2]}, batch=batch, custom={"tenant": 99})
         archive.write(story)
+        archive.append(
+            [Fact("schedule_fired", story.now, queue="default", related_id="charge", schedule="daily")]
+        )
         archive.append([Fact("teleported", story.now, "batch", "default", "work"), b"\xc3\x01broken"])
 
         billing.now = archive.start + MINUTE
@@ -135,6 +138,7 @@ def test_rejections_policy_changes_and_operators_actions_are_listed(run):
     assert re.search(r"policies_adopted +version 1 on shard 1; .*emails.*max_payload_bytes = 50", listing)
     assert re.search(r"queue_paused +in emails +by ada: tidying", listing)
     assert re.search(r"private work in emails +payload not kept", listing)
+    assert re.search(r"schedule_fired +in default +schedule daily; job charge", listing)
     assert "never a job" in run("history", "--job", "huge").out
 
 

@@ -52,6 +52,15 @@ def test_an_honest_past_agrees_and_an_empty_one_too(archive, story, run):
     assert run("verify", "--json").lines == [{"differences": [], "ok": True, "older_jobs": 0, **totals}]
 
 
+def test_a_job_that_waits_for_a_budget_agrees(archive, run):
+    story = Story()
+    story.configure(queues=[{"name": "default", "budgets": [{"name": "smtp", "limit": 1}]}])
+    story.enqueue_all("ab")
+    assert story.worker(slots=2).take() == ["a"]
+    archive.write(story)
+    assert "agree: 2 jobs" in run("verify").out
+
+
 def test_each_removed_fact_is_named(archive, story, run):
     for job_id, name in (
         ("dead", "dead"),
