@@ -14,6 +14,7 @@ from pipeline.wire.codec import Codec
 from pipeline.wire.schemas import published_schemas
 from pipeline_state.records.facts import Fact
 from pipeline_state.records.messages import RejectedRecord
+from tests.spine.timeouts import expect_timeout
 from tests.spine.wire import PATIENCE_SECONDS, names
 from tests.support import wait_until
 from tests.support.running import running_processor, running_worker
@@ -46,8 +47,7 @@ def test_a_client_names_the_missing_namespace_and_then_the_missing_processor(app
     assert not failed.value.maybe_stored
 
     create_namespace(settings)
-    with pytest.raises(TimeoutError, match=r"No processor.*`pipeline processor`"):
-        failed.value.job.enqueue().result(2)
+    expect_timeout(failed.value.job.enqueue(), r"No processor.*`pipeline processor`")
     config = {message.key().decode(): message.value() for message in wire.messages(wire.topics.config)}
     assert json.loads(config.pop("namespace")) == {"format_version": 1, "shards": 2}
     assert sorted(config.values()) == sorted(text.encode() for text in published_schemas().values())

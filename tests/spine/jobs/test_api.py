@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from pipeline import BulkEnqueueFailed, JobNotFound, Payload, PayloadTooLarge, current_job
+from tests.spine.timeouts import expect_timeout
 from tests.spine.wire import PATIENCE_SECONDS, names
 
 MEBIBYTE = 2**20
@@ -132,5 +133,4 @@ def test_a_slow_iterators_jobs_run_before_it_ends(app, queue, start_worker):
 def test_waiting_for_a_job_that_no_worker_serves_names_the_cure(app, queue):
     handle = app.enqueue("any", queue=queue)
     handle.accepted()
-    with pytest.raises(TimeoutError, match=f"no worker serves its queue '{queue}'.*`pipeline worker APP`"):
-        handle.result(2)
+    expect_timeout(handle, f"no worker serves its queue '{queue}'.*`pipeline worker APP`")

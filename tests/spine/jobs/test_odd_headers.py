@@ -32,6 +32,8 @@ def produce_request(topic, partition, value, header_name):
 
 
 def test_a_header_name_that_is_not_text_costs_neither_the_job_nor_the_processor(app, settings, queue, wire):
+    # Python reports the library's error differently once it has optimised the code that reads.
+    wire.send(wire.home(queue), *[{"type": "any", "queue": queue}] * 200)
     value = json.dumps({"type": "any", "queue": queue, "id": "odd"}).encode()
     host, port = settings.bootstrap_servers.split(":")
     with socket.create_connection((host, int(port)), PATIENCE_SECONDS) as broker:
