@@ -17,6 +17,7 @@ from pipeline.kinds.durations import Duration, instant_ms, to_datetime, to_milli
 from pipeline.kinds.errors import invalid_option
 from pipeline.kinds.kind import Kind
 from pipeline.kinds.prepared import PreparedJob
+from pipeline.kinds.schedules import with_app_schedules
 from pipeline.policies import PolicyFile, load_policy_file, merged
 from pipeline.testing.link import LocalLink
 from pipeline.testing.matching import Found, Ledger, Wanted, listing
@@ -27,6 +28,8 @@ from pipeline_state.records.policies import Policies
 
 R = TypeVar("R")
 KindOrType = Kind[..., Any] | str
+
+_NO_FILE = PolicyFile(Path("pipeline.toml"), Policies())
 
 
 class _Parts(NamedTuple):
@@ -167,8 +170,6 @@ class Harness:
             cleanup.callback(setattr, self, "_opened", None)
             cleanup.callback(setattr, connection, "substitute", connection.substitute)
             self._opened, connection.substitute = _Parts(shard, runner, ledger, link, blobs), link
-            if self._config is not None:
-                self.apply(self._config)
-            if schedules := list(self._catalog.schedules.values()):
-                self._adopt(PolicyFile(Path("app.schedule"), Policies(schedules=schedules)), prune=False)
+            file = _NO_FILE if self._config is None else load_policy_file(self._config)
+            self._adopt(with_app_schedules(file, self._catalog.schedules), prune=False)
             return cleanup.pop_all()
