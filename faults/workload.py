@@ -113,7 +113,7 @@ class Mix:
 def policies_for(queues: Sequence[str], *, has_schedule: bool) -> Policies:
     job = ScheduledJob(PLAIN_TYPE, queues[0], payload={"script": {}})
     return Policies(
-        queues=[QueueEntry(name=name, budgets=[RATE, CONCURRENCY]) for name in queues],
+        queues=[QueueEntry(name=name, partitions=2, budgets=[RATE, CONCURRENCY]) for name in queues],
         schedules=[ScheduleEntry(name="every-second", every_ms=1_000, job=job)] if has_schedule else [],
     )
 

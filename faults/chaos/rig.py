@@ -15,9 +15,10 @@ from pipeline import App
 from pipeline.background import Background
 from pipeline.kafka.setup import create_namespace
 
-QUEUES = ("default", "emails", "billing", "reports")
-SHARDS = 4
-LEASE_MS = 5_000
+QUEUES = ("default", "emails", "billing")  # one on each shard
+SHARDS = 3
+# No job starts if an offer takes a third of this to arrive, as it can with ten processes on two cores.
+LEASE_MS = 9_000
 SLOTS = 32
 CLIENT = "client"
 

@@ -13,11 +13,11 @@ from faults.simulation.world import Process
 
 
 class Fleet:
-    def __init__(self, cluster: Cluster, queues: tuple[str, ...]) -> None:
+    def __init__(self, cluster: Cluster, queues: tuple[str, ...], lease_ms: int) -> None:
         self._cluster, self._world, self._random = cluster, cluster.world, cluster.world.random
         self._numbers = count(1)
         random = self._random
-        self.lease_ms = random.choice((1_000, 2_000, 3_000, 5_000))
+        self.lease_ms = lease_ms
         self.processors = [self._new_processor(None) for _ in range(random.randint(1, 3))]
         served = [queues, *((random.choice(queues),) for _ in range(random.randint(0, 2)))]
         self.workers = [self._new_worker(names, random.randint(1, 4)) for names in served]

@@ -25,7 +25,9 @@ from pipeline_state.namespace import LocalNamespace
 from pipeline_state.records.options import RetentionPolicy
 from pipeline_state.records.policies import Limits
 
-INNER_FAULTS = (*transactions.FAULTS, *worker.FAULTS, *client.FAULTS, "slow fetch", "freeze before fencing")
+_INNER_FAULTS = (*transactions.FAULTS, *worker.FAULTS, *client.FAULTS, "slow fetch", "freeze before fencing")
+
+_LEASE_FAULTS = ("worker stopped", "worker frozen", "partition away", "processor frozen", "rebalance")
 
 _TROUBLE_MS = 6_000
 _PATIENCE_MS = 60_000  # with no fact and no handler at work
@@ -43,22 +45,26 @@ class Scenario:
         policies = structs.replace(policies, version=1, limits=Limits(retention=retention, max_losses=3))
         step_bytes = random.choice((STEP_BYTES, 16_384, 4_096))
         self._cluster = Cluster(world, Log(world), Witness(world), LocalNamespace(policies), step_bytes)
-        self._fleet = Fleet(self._cluster, queues)
+        # Few jobs, most of them long, keep leases and keys at stake whenever a fault comes.
+        is_slow = random.random() < 0.3
+        lease_ms = random.choice((1_000, 2_000) if is_slow else (1_000, 2_000, 3_000, 5_000))
+        self._fleet = Fleet(self._cluster, queues, lease_ms)
         self._client = client.SimulatedClient(self._cluster)
-        has_faults = random.random() < 0.9
+        self.fault_names = (*_INNER_FAULTS, *self._fleet.faults)
+        has_faults = random.random() < 0.85
         mix = Mix(
             queues=queues,
-            keys=random.choice((1, 2, 6)),
+            keys=random.choice((1, 2) if is_slow else (1, 2, 6)),
+            keyed=random.choice((0.1, 0.4, 0.9)),
+            long=0.5 if is_slow else 0.02,
+            long_ms=4_000 if is_slow else random.choice((1_000, 2 * lease_ms)),
+            killers=random.choice((0, 0, 0.02)) if has_faults else 0,
             budgeted=random.choice((0, 0, 0.3, 0.9)),
             customers=random.choice((1, 2)),
-            keyed=random.choice((0.1, 0.4, 0.8)),
-            long=random.choice((0.02, 0.1)),
-            long_ms=random.choice((1_000, 2 * self._fleet.lease_ms)),
-            killers=random.choice((0, 0, 0.02)) if has_faults else 0,
         )
-        self._plan_jobs(mix)
+        self._plan_jobs(mix, (1, 2) if is_slow else (1, 1, 4, 12))
         if has_faults:
-            self._plan_faults()
+            self._plan_faults(("worker cut off", random.choice(_LEASE_FAULTS)) if is_slow else ())
 
     def run(self) -> list[Violation]:
         world, evidence = self.world, self.world.evidence
@@ -73,29 +79,29 @@ class Scenario:
             simulated.kill()
         return check(evidence)
 
-    def _plan_jobs(self, mix: Mix) -> None:
+    def _plan_jobs(self, mix: Mix, burst_sizes: tuple[int, ...]) -> None:
         world, random = self.world, self.world.random
         for burst in range(random.randint(3, 10)):
             queue = random.choice(mix.queues)
             orders = [
                 replace(mix.draw(random, f"job-{burst}-{number}"), queue=queue)
-                for number in range(random.choice((1, 1, 4, 12)))
+                for number in range(random.choice(burst_sizes))
             ]
             world.at(START + random.randrange(_TROUBLE_MS), partial(self._client.enqueue, orders))
         world.at(START + random.randrange(_TROUBLE_MS), self._client.send_rubbish)
 
-    def _plan_faults(self) -> None:
+    def _plan_faults(self, favourites: tuple[str, ...]) -> None:
         """Each seed has only some sorts of fault, or the commonest would hide the others."""
         world, random, fleet = self.world, self.world.random, self._fleet
         world.heals_at = START + _TROUBLE_MS
-        for fault in random.sample(INNER_FAULTS, random.randint(0, 5)):
+        for fault in random.sample(_INNER_FAULTS, random.randint(0, 5)):
             world.fault_rates[fault] = random.choice((0.01, 0.03, 0.2))
 
         def strike(fault: str) -> None:
             world.note(fault)
             fleet.faults[fault]()
 
-        faults = random.sample(list(fleet.faults), random.randint(1, 5))
+        faults = [*favourites, *random.sample(list(fleet.faults), random.randint(1, 2 if favourites else 5))]
         for fault in random.choices(faults, k=random.randint(1, 8)):
             world.at(START + random.randrange(_TROUBLE_MS), partial(strike, fault))
 
