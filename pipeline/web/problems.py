@@ -73,7 +73,9 @@ def problem_of(error: Exception) -> Problem:
             return _invalid(error.errors())
         case errors.Rejected():
             return Problem(
-                name, str(error), {key: each for key, each in vars(error).items() if key != "message"}
+                name,
+                str(error),
+                {key: each for key, each in vars(error).items() if key not in ("message", "reason")},
             )
         case errors.EnqueueFailed():
             message = str(error).replace("error.job.enqueue()", "that id")

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from pipeline.web.api import changes, enqueue, jobs, namespace, queues
+from pipeline.web.api import changes, enqueue, jobs, namespace, queues, schedules
 
 router = APIRouter(prefix="/api", generate_unique_id_function=lambda route: route.name)
-for _part in (enqueue, changes, jobs, queues, namespace):
+for _part in (enqueue, changes, jobs, queues, schedules, namespace):
     router.include_router(_part.router)

@@ -56,13 +56,15 @@ def moment(at: datetime | None, pattern: str | None = None) -> Markup:
 
 
 def age(at: datetime) -> str:
-    return length_of_time((datetime.now(UTC) - at) // timedelta(seconds=1) * 1000)
+    seconds = (datetime.now(UTC) - at) // timedelta(seconds=1)
+    return length_of_time(1000 * seconds) if seconds > 0 else "under 1s"
 
 
 def size(size_bytes: int) -> str:
     if size_bytes < 1024:
         return counted(size_bytes, "byte")
-    return f"{size_bytes / 1024:,.1f} KiB" if size_bytes < 2**20 else f"{size_bytes / 2**20:,.1f} MiB"
+    unit, unit_bytes = ("KiB", 2**10) if size_bytes < 2**20 else ("MiB", 2**20)
+    return f"{size_bytes / unit_bytes:,.1f} {unit}".replace(".0 ", " ")
 
 
 def first_line(text: str, most: int = 160) -> str:
@@ -97,14 +99,19 @@ def trace(text: str) -> Markup:
 
 def setting(value: object, name: str) -> str:
     """A policy's or an option's value, in the unit that its name ends with."""
+    if name == "payload":
+        return compact(value)
     if type(value) is int and name.endswith("_ms"):
         return "for ever" if value < 0 else length_of_time(value)
     if type(value) is int and name.endswith("_bytes"):
         return size(value)
     if type(value) is int and name.endswith("priority"):
         return priority(value)
+    if type(value) is int:
+        return f"{value:,}"
     if isinstance(value, dict):
-        return ", ".join(f"{key.removesuffix('_ms')} {setting(each, key)}" for key, each in value.items())
+        pairs = (f"{str(key).removesuffix('_ms')} {setting(each, str(key))}" for key, each in value.items())
+        return ", ".join(pair.removeprefix("kind ") for pair in pairs)
     if isinstance(value, list):
         return ("; " if any(isinstance(each, dict) for each in value) else ", ").join(
             setting(each, "") for each in value

@@ -44,5 +44,5 @@ def show_policies(request: Request, admin: TopicReader) -> Response:
     tables = {name: to_builtins(asdict(getattr(policies, name))) for name in TABLES}
     lists = {name: to_builtins(getattr(policies, name)) for name in ENTRY_LISTS}
     return page(
-        request, "policies.html", version=policies.version, tables=tables, lists=lists, toml=to_toml(policies)
+        request, "policies.html", policies=policies, tables=tables, lists=lists, toml=to_toml(policies)
     )

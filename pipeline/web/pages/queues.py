@@ -46,13 +46,15 @@ def show_queue(
     request: Request, admin: TheAdmin, backend: TheBackend, name: str, window: Window = "5m"
 ) -> Response:
     queue, workers = both(lambda: admin.queue(name), lambda: admin.workers(name))
+    policy = backend.namespace().policies.for_queue(name)
     return page(
         request,
         "queue.html",
         queue=queue,
         workers=workers,
         concerns=list(concerns_of([queue])),
-        policy=to_builtins(asdict(backend.namespace().policies.for_queue(name))),
+        budgets=[budget for budget in admin.budgets() if budget.queue == name] if policy.budgets else [],
+        policy=to_builtins(asdict(policy)),
         charts=_charts(request, window, name),
         window=window,
         bars=BARS,
@@ -99,6 +101,8 @@ def concerns_of(queues: Iterable[QueueInfo]) -> Iterator[Concern]:
             yield Concern(
                 "retrying", queue.name, f"is behind: of {ready}, one has waited {length_of_time(wait_ms)}."
             )
+        elif queue.throttled:
+            yield Concern("ready", queue.name, f"has {counted(queue.throttled, 'job')} waiting for a budget.")
         if queue.dead:
             yield Concern(
                 "dead", queue.name, f"has {counted(queue.dead, 'dead job')}.", is_about_dead_jobs=True

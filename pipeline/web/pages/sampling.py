@@ -46,9 +46,12 @@ class Sampler:
         try:
             yield
         finally:
-            self._stop.set()
-            if self._thread is not None:
-                self._thread.join()
+            self.stop()
+
+    def stop(self) -> None:
+        self._stop.set()
+        if self._thread is not None:
+            self._thread.join()
 
     def samples(self) -> list[Sample]:
         """Also keeps it sampling for another hour."""

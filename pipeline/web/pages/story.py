@@ -132,6 +132,8 @@ class _Teller:
         fact = entry.fact
         # The run's row and the page's other parts say the rest.
         told = dict.fromkeys(("payload", "custom", "result", "error", "worker", "started_at", "attempts"))
+        if fact.fact == "enqueued":
+            told |= {"options": None, "key": None}
         detail = self._narrator.tell(structs.replace(entry, fact=structs.replace(fact, **told)))
         title = "Run now" if fact.fact == "due" else fact.fact.replace("_", " ").capitalize()
         tone = (

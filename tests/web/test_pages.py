@@ -1,0 +1,203 @@
+import re
+from concurrent.futures import Future
+from html import unescape
+from urllib.parse import urlencode
+
+import httpx
+import pytest
+
+from pipeline import Payload
+from pipeline.wire.topics import home_shard
+from tests.support import wait_until
+from tests.web.site import HOSTILE, job_page, serving, words
+
+
+def test_a_dead_jobs_page_tells_each_wait_and_attempt_in_order(site, http):
+    text = job_page(http, site.dead_job("relay down").id)
+    story = "It has no attempts left.*Enqueued.*Attempt 1 failed.*Backed off.*Attempt 2 failed.*raise ConnectionError"
+    assert re.search(story, text)
+
+
+def test_a_job_that_is_no_longer_stored_is_told_from_history(site, http):
+    handle = site.app.enqueue("add", {"a": 20, "b": 22})
+    handle.result(30)
+    text = job_page(http, handle.id)
+    assert re.search(r'Attempt 1 succeeded.*"a": 20.*Result 42.*only in history', text)
+
+    document = http.get("/job/download", params={"id": handle.id}).json()
+    assert (document["job"]["payload"], document["history"][-1]["fact"]) == ({"a": 20, "b": 22}, "completed")
+
+
+def test_traces_that_history_may_not_keep_come_from_the_job(site, http):
+    text = job_page(http, site.dead_job("a secret", queue="private").id, "private")
+    assert re.search("Attempt 1 failed.*ConnectionError: a secret.*Attempt 2 failed", text)
+    assert "An attempt failed" not in text
+
+
+def test_a_waiting_job_says_why_and_links_to_the_job_ahead(site, http):
+    _, [first, second] = site.waiting_jobs(2, key="account-7")
+    assert re.search(
+        f"Why it waits It is behind job '{first}'.*has no worker", job_page(http, second, "idle")
+    )
+    assert re.search(r"idle has \d+ ready jobs and no worker", words(http.get("/")))
+
+
+@pytest.mark.parametrize(
+    ("payload", "shown"),
+    [
+        (Payload(b"\x89PNG", "image/png"), "4 bytes of image/png"),
+        (Payload(b"{not json", "application/json"), "9 bytes of application/json"),
+        (Payload(b"\x81\x92\x01\x02\x03", "application/msgpack"), "Payload 5 bytes"),
+        ({"text": "x" * 30_000}, "more characters"),
+        ({"text": "x" * 900_000}, "It is too large to show"),
+    ],
+    ids=["opaque", "broken", "odd keys", "long", "huge"],
+)
+def test_any_payload_can_be_shown(site, http, payload, shown):
+    handle = site.app.enqueue(type := site.new_type(), payload, queue="idle")
+    handle.accepted()
+    assert shown in job_page(http, handle.id, "idle")
+    assert type in http.get("/jobs", params={"type": type}).text
+
+
+def test_markup_and_terminal_escapes_are_text_on_every_page(site, http):
+    dead = site.dead_job(f"{HOSTILE}\x1b[31m\u202e", id=HOSTILE, key=HOSTILE, custom={HOSTILE: HOSTILE})
+    site.app.enqueue(HOSTILE, {HOSTILE: HOSTILE}, queue=HOSTILE).accepted()
+    name = urlencode({"": HOSTILE})
+    assert "\\x1b[31m\\u202e" in job_page(http, dead.id)
+    for path in (
+        *(
+            "/",
+            "/queues",
+            f"/queue?name{name}",
+            f"/jobs?queue{name}",
+            f"/jobs?id{name}",
+            f"/jobs?since{name}",
+        ),
+        *("/errors", f"/job?id{name}", f"/job?id{name}x", f"/matching/edit?type{name}&priority=1"),
+        *(f"/rejections?type{name}", f"/enqueue?type{name}", f"/queue?name{name}x"),
+    ):
+        text = http.get(path).text
+        assert "&lt;img src=x" in text, path
+        assert not re.search("<img src=x|\x1b|\u202e", text), path
+
+
+def test_chosen_jobs_change_and_the_next_page_says_so_once(site, http):
+    type, ids = site.waiting_jobs(3)
+    site.app.enqueue(type, id=ids[0], queue="elsewhere").accepted()
+    chosen = [urlencode({"queue": "idle", "id": job_id}) for job_id in (*ids[:2], "gone")]
+    back = f"/jobs?type={type}"
+    page = http.post("/chosen/cancel", params={"back": back}, data={"job": chosen}, follow_redirects=True)
+    assert "Cancelled 2 jobs. 1 job had gone." in words(page)
+    assert "Cancelled 2 jobs" not in words(http.get(back))
+    assert site.app.admin.count(type=type, state="ready") == 2
+
+
+def test_a_change_by_filter_is_counted_first_and_made_only_by_a_post(site, http):
+    type, _ = site.waiting_jobs(60)
+    listing = http.get("/jobs", params={"type": type, "queue": "", "error": ""}).text
+    next_page = unescape(re.search(r'rel="next" href="([^"]+)"', listing)[1])
+    assert http.get(next_page).text.count('name="job"') == 10
+
+    preview = http.get(unescape(re.search(r'href="(/matching/delete[^"]+)"', listing)[1]))
+    assert "60 jobs would change" in words(preview)
+    assert site.app.admin.count(type=type) == 60
+
+    action = unescape(re.search(r'method="post" action="(/matching[^"]+)"', preview.text)[1])
+    assert "Deleted 60 jobs" in words(http.post(action, data={"reason": ""}))
+    assert site.app.admin.count(type=type) == 0
+
+
+def test_the_edit_form_changes_only_what_is_filled_in(site, http):
+    _, [job_id] = site.waiting_jobs(1, max_attempts=7)
+    form = {"id": job_id, "priority": "Low", "backoff": "fixed:5s", "max_attempts": "", "at": ""}
+    assert "Edited 1 job" in words(http.post("/matching/edit", params=form))
+    job = site.app.admin.job(job_id)
+    assert (job.priority, job.max_attempts, job.options["backoff"]["delay_ms"]) == (49152, 7, 5000)
+
+
+def test_a_queue_is_paused_resumed_and_deleted_only_by_its_name(site, http):
+    site.waiting_jobs(1, queue="..")
+    here = {"name": "..", "back": "/queue?name=.."}
+    assert "is paused, with 1 ready job" in words(
+        http.post("/queue/pause", params=here, follow_redirects=True)
+    )
+    assert "Resumed queue" in words(http.post("/queue/resume", params=here, follow_redirects=True))
+    assert http.post("/queue/delete", params=here, data={"confirmation": "."}).status_code == 422
+    assert site.app.admin.queue("..").ready == 1
+    assert http.post("/queue/delete", params=here, data={"confirmation": ".."}).status_code == 303
+    assert http.get("/queue", params=here).status_code == 404
+
+
+def test_the_enqueue_form_keeps_what_was_typed_when_it_is_refused(site, http):
+    form = {
+        "type": "add",
+        "payload": '{"a": 1,\r\n "b": oops}',
+        "custom": "tenant=acme\r\n\r\n",
+        "id": "typed",
+    }
+    refused = http.post("/enqueue", data=form)
+    assert refused.status_code == 422
+    assert re.search(r'payload: expected JSON.*"b": oops}', words(refused))
+
+    form["payload"] = form["payload"].replace("oops", "2")
+    assert "Enqueued." in words(http.post("/enqueue", data=form, follow_redirects=True))
+    assert site.app.handle("default", "typed").result(30) == 3
+    assert "It is a duplicate" in words(http.post("/enqueue", data=form, follow_redirects=True))
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "said"),
+    [
+        ("/jobs?since=yesterday", 422, "since: expected a time"),
+        ("/jobs?state=dying", 422, "state:"),
+        ("/jobs?stat=dead", 422, "stat: there is no such field"),
+        ("/jobs?back=x&cursor=y", 422, "back: there is no such field"),
+        ("/jobs?type=nothing", 200, "No jobs match"),
+        ("/job", 422, "id: it is missing"),
+        ("/matching/delete", 422, "every job of every queue"),
+        ("/matching/delete?stat=dead&queue=idle&back=x", 422, "stat: there is no such field"),
+        ("/matching/edit?id=x&backoff=soon", 422, "backoff: expected"),
+        ("/matching/edit?id=x", 200, "Preview"),
+        ("/rejections?cursor=x", 422, "cursor:"),
+        ("/rejections?type=nothing", 200, "No rejections match"),
+        ("/policies", 200, "small"),
+        ("/workers", 200, "Lease 30s"),
+        ("/?window=1y", 422, "window:"),
+        ("/nothing", 404, "There is no page at this address"),
+    ],
+)
+def test_empty_and_mistaken_views_say_what_is_the_matter(http, path, status, said):
+    page = http.get(path)
+    assert page.status_code == status
+    assert said in words(page)
+
+
+def test_an_unknown_id_is_not_found(http):
+    assert "Neither a queue nor history has this id" in job_page(http, "unknown")
+
+
+def test_with_a_silent_shard_pages_say_so_and_show_what_they_can(site, monkeypatch):
+    _, [lost] = site.waiting_jobs(1, queue="billing.eu")
+    silent, link = home_shard("billing.eu", 2), site.app._link
+    control = link.control
+
+    def lossy(shard, *request, ttl_ms, **author):
+        is_lost = (shard, ttl_ms) == (silent, 500)  # and so not from the server that other tests share
+        return Future() if is_lost else control(shard, *request, ttl_ms=ttl_ms, **author)
+
+    monkeypatch.setattr(link, "control", lossy)
+    with (
+        serving(site.app, timeout="500ms") as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=60) as http,
+    ):
+        overview = wait_until(lambda: (page := http.get("/")).is_success and words(page), "the other answers")
+        assert f"This leaves out the queues of shard {silent}" in overview
+        assert "default" in overview
+        assert "billing.eu" not in overview
+
+        wait_until(
+            lambda: "This is from history alone" in job_page(http, lost, "billing.eu"), "history is shown"
+        )
+        count = wait_until(lambda: http.get("/api/count").json()["fields"], "the other answers")
+        assert count["missing_shards"] == [silent]
