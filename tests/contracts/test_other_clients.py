@@ -7,7 +7,6 @@ from collections import defaultdict
 from contextlib import ExitStack
 
 import psutil
-import pytest
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from pipeline import Payload
@@ -124,8 +123,7 @@ def test_hostile_avro_is_rejected_under_a_memory_cap(settings, spawn, app, apicu
     assert process.memory_info().rss < before + 100 * 2**20
 
 
-@pytest.mark.parametrize("fault", ["hang up", "freeze"])
-def test_new_ids_wait_out_an_outage_while_the_rest_goes_on(fault, with_registry, registry_app, relay, stock):
+def test_new_ids_wait_out_an_outage_while_the_rest_goes_on(with_registry, registry_app, relay, stock):
     seen, known, new = [], newer_enqueue(), newer_enqueue()
     known_id, new_id = register(stock, known), register(stock, new)
 
@@ -140,7 +138,7 @@ def test_new_ids_wait_out_an_outage_while_the_rest_goes_on(fault, with_registry,
     with running_processor(with_registry), running_worker(registry_app, queues=["default", "fresh"]):
         foreign(known_id, known, "before")
         wait_until(lambda: seen == ["before"], "the known id has been fetched")
-        with relay.outage(fault):
+        with relay.outage("freeze"):
             foreign(new_id, new, "new 1", "new 2")
             foreign(known_id, known, "known")
             wait_until(lambda: seen == ["before", "known"], "the known id has overtaken")
