@@ -44,7 +44,7 @@ def create_app(
         app: Names the namespace. Its kinds and hooks play no part.
         operators: Tokens that may change things, by their owners' names. By default PIPELINE_WEB_OPERATORS.
         viewers: Tokens that may only look. By default PIPELINE_WEB_VIEWERS.
-        identify: Takes a request with no token, and returns its `Visitor` or None. If it waits, make it async.
+        identify: Gives the `Visitor` of a request with no token, or None. If it waits, make it async.
         hosts: The names that it is reached by, besides localhost. By default PIPELINE_WEB_HOSTS.
         max_request_bytes: The largest body of an enqueue.
         timeout: How long to wait for Kafka or a shard before saying that it is down.

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
-from pipeline.admin import Admin
+from pipeline.admin import Admin, Finding
 from pipeline.app import App
 from pipeline.audit import History
 from pipeline.client.kafka_link import KafkaLink
@@ -24,6 +24,10 @@ class Backend:
     def admin(self, actor: str | None = None) -> Admin:
         self.namespace()
         return self.app.admin.using(actor=actor, timeout=self.timeout_seconds)
+
+    def diagnose(self) -> list[Finding]:
+        """With no wait for the namespace first, since its absence is a finding."""
+        return self.app.admin.using(timeout=self.timeout_seconds).diagnose()
 
     def history(self) -> History:
         return History(self.namespace(probe=True))

@@ -33,7 +33,8 @@ class WebServer:
             if web.state.access.is_local_only and not is_loopback(str(address[0])):
                 raise SetupError(
                     f"On {host}, anyone who reaches the port could read and delete jobs. First set "
-                    f"PIPELINE_WEB_OPERATORS or PIPELINE_WEB_VIEWERS to tokens, as in 'ada:TOKEN'. {MAKE_A_TOKEN}"
+                    "PIPELINE_WEB_OPERATORS or PIPELINE_WEB_VIEWERS to tokens, as in 'ada:TOKEN'. "
+                    + MAKE_A_TOKEN
                 )
             self._socket = socket.create_server(address, family=family)
         except (OSError, UnicodeError) as error:

@@ -31,7 +31,7 @@ def page(browser, site):
     faults = []
     with browser.new_context(base_url=site.url) as context:
         page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
+        page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
         page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
         yield page

@@ -44,11 +44,11 @@ def test_a_job_from_the_form_shows_its_progress_and_ends_with_no_reload(site, pa
 
 
 def test_jobs_are_filtered_then_changed_by_choice_and_by_filter(site, page):
-    type, _ = site.waiting_jobs(4)
+    job_type, _ = site.waiting_jobs(4)
     page.goto("/jobs")
-    page.get_by_label("Type", exact=True).fill(type)
+    page.get_by_label("Type", exact=True).fill(job_type)
     page.get_by_role("button", name="Filter").click()
-    expect(page).to_have_url(f"/jobs?type={type}")
+    expect(page).to_have_url(f"/jobs?type={job_type}")
 
     cancel = page.get_by_role("button", name="Cancel")
     expect(cancel).to_be_disabled()

@@ -50,12 +50,12 @@ class Site:
         return f"type_{uuid.uuid4().hex[:8]}"
 
     def waiting_jobs(self, count, queue="idle", **options):
-        type = self.new_type()
+        job_type = self.new_type()
         handles = self.app.enqueue_many(
-            self.app.prepare(type, {"n": n}, queue=queue, **options) for n in range(count)
+            self.app.prepare(job_type, {"n": n}, queue=queue, **options) for n in range(count)
         )
         handles[-1].accepted(PATIENT)
-        return type, [handle.id for handle in handles]
+        return job_type, [handle.id for handle in handles]
 
     def dead_job(self, message, queue="default", **options):
         quickly = {"max_attempts": 2, "backoff": Backoff.fixed("10ms"), "queue": queue}

@@ -76,8 +76,8 @@ def test_an_atomic_bulk_with_one_bad_job_stores_none(site, http):
 
 
 def test_pages_of_a_filter_hold_each_match_once(site, http):
-    type, ids = site.waiting_jobs(7, custom={"tenant": "acme"})
-    query, seen = {"type": type, "custom": "tenant=acme", "since": "1h", "limit": 3}, []
+    job_type, ids = site.waiting_jobs(7, custom={"tenant": "acme"})
+    query, seen = {"type": job_type, "custom": "tenant=acme", "since": "1h", "limit": 3}, []
     while True:
         page = http.get("/api/jobs", params=query).json()
         seen += [job["id"] for job in page["items"]]
@@ -85,7 +85,7 @@ def test_pages_of_a_filter_hold_each_match_once(site, http):
             break
         query["cursor"] = page["cursor"]
     assert seen == ids
-    assert http.get("/api/count", params={"type": type, "payload": ".n=4"}).json() == {"count": 1}
+    assert http.get("/api/count", params={"type": job_type, "payload": ".n=4"}).json() == {"count": 1}
 
 
 def test_names_with_slashes_and_accents_reach_their_jobs_and_queues(site, http):
@@ -124,10 +124,10 @@ def test_dead_jobs_are_grouped_and_retried_with_an_author_and_a_reason(site, htt
 
 
 def test_jobs_are_edited_run_cancelled_and_deleted_by_filter(site, http):
-    type, [job_id, *_] = site.waiting_jobs(3)
+    job_type, [job_id, *_] = site.waiting_jobs(3)
 
     def after(action, **body):
-        assert http.post(f"/api/jobs/{action}", json={"type": type, **body}).json()["changed"] == 3
+        assert http.post(f"/api/jobs/{action}", json={"type": job_type, **body}).json()["changed"] == 3
         return http.get(f"/api/jobs/{job_id}").json()
 
     options = {
@@ -141,12 +141,14 @@ def test_jobs_are_edited_run_cancelled_and_deleted_by_filter(site, http):
     assert after("cancel", dry_run=True)["state"] == "ready"
     assert after("cancel")["state"] == "cancelled"
     after("delete")
-    assert http.get("/api/count", params={"type": type}).json() == {"count": 0}
+    assert http.get("/api/count", params={"type": job_type}).json() == {"count": 0}
 
 
 def test_a_change_can_stream_its_totals(site, http):
-    type, _ = site.waiting_jobs(1500)
-    answer = http.post("/api/jobs/delete", json={"type": type}, headers={"Accept": "application/x-ndjson"})
+    job_type, _ = site.waiting_jobs(1500)
+    answer = http.post(
+        "/api/jobs/delete", json={"type": job_type}, headers={"Accept": "application/x-ndjson"}
+    )
     *earlier, last = map(json.loads, answer.text.splitlines())
     assert (last["done"], last["changes"]["changed"], last["problem"]) == (True, 1500, None)
     assert not any(line["done"] for line in earlier)

@@ -14,7 +14,7 @@ from tests.web.site import HOSTILE, job_page, serving, words
 
 def test_a_dead_jobs_page_tells_each_wait_and_attempt_in_order(site, http):
     text = job_page(http, site.dead_job("relay down").id)
-    story = "It has no attempts left.*Enqueued.*Attempt 1 failed.*Backed off.*Attempt 2 failed.*raise ConnectionError"
+    story = "no attempts left.*Enqueued.*Attempt 1 failed.*Backed off.*Attempt 2 failed.*raise Connection"
     assert re.search(story, text)
 
 
@@ -54,10 +54,10 @@ def test_a_waiting_job_says_why_and_links_to_the_job_ahead(site, http):
     ids=["opaque", "broken", "odd keys", "long", "huge"],
 )
 def test_any_payload_can_be_shown(site, http, payload, shown):
-    handle = site.app.enqueue(type := site.new_type(), payload, queue="idle")
+    handle = site.app.enqueue(job_type := site.new_type(), payload, queue="idle")
     handle.accepted()
     assert shown in job_page(http, handle.id, "idle")
-    assert type in http.get("/jobs", params={"type": type}).text
+    assert job_type in http.get("/jobs", params={"type": job_type}).text
 
 
 def test_markup_and_terminal_escapes_are_text_on_every_page(site, http):
@@ -83,29 +83,29 @@ def test_markup_and_terminal_escapes_are_text_on_every_page(site, http):
 
 
 def test_chosen_jobs_change_and_the_next_page_says_so_once(site, http):
-    type, ids = site.waiting_jobs(3)
-    site.app.enqueue(type, id=ids[0], queue="elsewhere").accepted()
+    job_type, ids = site.waiting_jobs(3)
+    site.app.enqueue(job_type, id=ids[0], queue="elsewhere").accepted()
     chosen = [urlencode({"queue": "idle", "id": job_id}) for job_id in (*ids[:2], "gone")]
-    back = f"/jobs?type={type}"
+    back = f"/jobs?type={job_type}"
     page = http.post("/chosen/cancel", params={"back": back}, data={"job": chosen}, follow_redirects=True)
     assert "Cancelled 2 jobs. 1 job had gone." in words(page)
     assert "Cancelled 2 jobs" not in words(http.get(back))
-    assert site.app.admin.count(type=type, state="ready") == 2
+    assert site.app.admin.count(type=job_type, state="ready") == 2
 
 
 def test_a_change_by_filter_is_counted_first_and_made_only_by_a_post(site, http):
-    type, _ = site.waiting_jobs(60)
-    listing = http.get("/jobs", params={"type": type, "queue": "", "error": ""}).text
+    job_type, _ = site.waiting_jobs(60)
+    listing = http.get("/jobs", params={"type": job_type, "queue": "", "error": ""}).text
     next_page = unescape(re.search(r'rel="next" href="([^"]+)"', listing)[1])
     assert http.get(next_page).text.count('name="job"') == 10
 
     preview = http.get(unescape(re.search(r'href="(/matching/delete[^"]+)"', listing)[1]))
     assert "60 jobs would change" in words(preview)
-    assert site.app.admin.count(type=type) == 60
+    assert site.app.admin.count(type=job_type) == 60
 
     action = unescape(re.search(r'method="post" action="(/matching[^"]+)"', preview.text)[1])
     assert "Deleted 60 jobs" in words(http.post(action, data={"reason": ""}))
-    assert site.app.admin.count(type=type) == 0
+    assert site.app.admin.count(type=job_type) == 0
 
 
 def test_the_edit_form_changes_only_what_is_filled_in(site, http):
@@ -161,6 +161,7 @@ def test_the_enqueue_form_keeps_what_was_typed_when_it_is_refused(site, http):
         ("/matching/edit?id=x", 200, "Preview"),
         ("/rejections?cursor=x", 422, "cursor:"),
         ("/rejections?type=nothing", 200, "No rejections match"),
+        ("/doctor", 200, "Topics"),
         ("/policies", 200, "small"),
         ("/workers", 200, "Lease 30s"),
         ("/?window=1y", 422, "window:"),

@@ -1,4 +1,4 @@
-"""Workers, rejections and policies."""
+"""Workers, rejections, policies and the doctor."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from msgspec.structs import asdict
 from pydantic import Field
 
-from pipeline.admin import RejectionInfo, WorkerInfo
+from pipeline.admin import Finding, RejectionInfo, WorkerInfo
 from pipeline.web.api.answers import Json, Listing, answers, listing
 from pipeline.web.api.jobs import Place
 from pipeline.web.backend import TheAdmin, TheBackend, TopicReader
@@ -35,6 +35,12 @@ def list_workers(place: Place, admin: TheAdmin) -> Json:
 def list_rejections(query: Annotated[RejectionQuery, Query()], admin: TopicReader) -> Json:
     """What processors have refused, newest first."""
     return listing(admin.rejected(**dict(query)))
+
+
+@router.get("/doctor", responses=answers(list[Finding]))
+def diagnose(backend: TheBackend) -> Json:
+    """What is wrong, and the cure. The status is 200 whatever it finds."""
+    return Json(backend.diagnose())
 
 
 @router.get("/policies", responses=answers(Policies))

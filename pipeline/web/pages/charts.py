@@ -65,7 +65,7 @@ def charts_of(samples: Sequence[Sample], window: Window, now: float, queue: str 
             Bar(
                 slot - last + BARS - 1,
                 round(100 * value / top, 1),
-                f"{datetime.fromtimestamp(slot * bar_seconds, UTC):%H:%M:%S} UTC: {text(value)} {unit}".strip(),
+                f"{datetime.fromtimestamp(slot * bar_seconds, UTC):%X} UTC: {text(value)} {unit}".strip(),
             )
             for slot, value in sorted(values.items())
             if last - BARS < slot <= last

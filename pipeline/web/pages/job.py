@@ -31,7 +31,7 @@ _VERSION_FIELDS = (
 
 
 @dataclass
-class Findings:
+class Sources:
     live: JobDetails | None = None
     absence: PipelineError | None = None  # why the shard gave no job
     timelines: list[Timeline] = field(default_factory=list)
@@ -115,16 +115,16 @@ def download_payload(admin: TheAdmin, id: str, queue: str | None = None) -> Resp
     return download(admin.payload(id, queue))
 
 
-def _look_up_live(backend: Backend, id: str, queue: str | None) -> Findings:
+def _look_up_live(backend: Backend, id: str, queue: str | None) -> Sources:
     job_id, admin = check_name("id", id), backend.admin()
     queue = None if queue is None else check_name("queue", queue)
     try:
-        return Findings(live=admin.job(job_id, queue))
+        return Sources(live=admin.job(job_id, queue))
     except (JobNotFound, Rejected, Unavailable, SetupError) as error:
-        return Findings(absence=error)
+        return Sources(absence=error)
 
 
-def _missing(request: Request, found: Findings, job_id: str) -> Response:
+def _missing(request: Request, found: Sources, job_id: str) -> Response:
     if isinstance(found.absence, Unavailable | SetupError):
         raise found.absence
     rejection = next(

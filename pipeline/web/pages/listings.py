@@ -1,4 +1,4 @@
-"""Workers, rejections and policies."""
+"""Workers, rejections, policies and the doctor."""
 
 from fastapi import APIRouter, Request, Response
 from msgspec import to_builtins
@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from pipeline.policies import to_toml
 from pipeline.policies.sections import ENTRY_LISTS, TABLES
-from pipeline.web.backend import TheAdmin, TopicReader
+from pipeline.web.backend import TheAdmin, TheBackend, TopicReader
 from pipeline.web.pages.rendering import page
 
 PAGE_REJECTIONS = 50
@@ -36,6 +36,11 @@ def list_rejections(
     }
     rejections = admin.rejected(limit=PAGE_REJECTIONS, cursor=cursor or None, **given)
     return page(request, "rejections.html", rejections=rejections, given=given, cursor=cursor)
+
+
+@router.get("/doctor")
+def diagnose(request: Request, backend: TheBackend) -> Response:
+    return page(request, "doctor.html", findings=backend.diagnose())
 
 
 @router.get("/policies")

@@ -23,7 +23,7 @@ class _Reading:
     is_shown: bool = False
 
     def is_stale(self, version: Hashable) -> bool:
-        """Each reading is shown once at least, or a job that changes faster than it is read never would be."""
+        """Each is shown at least once, or a job that changes faster than it is read would have none."""
         if self.ended_at is None:
             return False
         if time.monotonic() > self.ended_at + _FRESH_SECONDS:

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from pipeline.admin import QueueInfo
 from pipeline.kinds.errors import invalid_option
 from pipeline.web.backend import TheAdmin, TheBackend, both
-from pipeline.web.pages.charts import BARS, Chart, Window, charts_of
+from pipeline.web.pages.charts import Chart, Window, charts_of
 from pipeline.web.pages.formats import counted, length_of_time
 from pipeline.web.pages.rendering import go_back, page
 
@@ -30,9 +30,13 @@ class Concern(NamedTuple):
 @router.get("/")
 def overview(request: Request, admin: TheAdmin, window: Window = "5m") -> Response:
     queues = admin.queues()
-    values = {"concerns": sorted(concerns_of(queues), key=lambda each: each.is_about_dead_jobs), "bars": BARS}
     return page(
-        request, "overview.html", queues=queues, charts=_charts(request, window), window=window, **values
+        request,
+        "overview.html",
+        queues=queues,
+        concerns=sorted(concerns_of(queues), key=lambda each: each.is_about_dead_jobs),
+        charts=_charts(request, window),
+        window=window,
     )
 
 
@@ -57,7 +61,6 @@ def show_queue(
         policy=to_builtins(asdict(policy)),
         charts=_charts(request, window, name),
         window=window,
-        bars=BARS,
     )
 
 

@@ -11,6 +11,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response, Stream
 
 from pipeline.web.addresses import link, own_path, own_url, prefix_of, way_back
 from pipeline.web.pages import formats
+from pipeline.web.pages.charts import BARS
 from pipeline.web.problems import Problem, problem_of
 from pipeline_state.lifecycle import STATES
 
@@ -33,7 +34,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(formats.FILTERS, problem=problem_of)
-_templates.globals["STATES"] = STATES
+_templates.globals.update(STATES=STATES, BARS=BARS)
 
 
 def page(request: Request, template: str, /, *, status: int = 200, **values: Any) -> Response:
