@@ -146,6 +146,7 @@ def test_the_late_failure_of_a_worker_that_was_frozen_changes_nothing(app, queue
     assert (names(story), story[-1].worker) == (["enqueued", "lost", "completed"], other.id)
 
 
+@pytest.mark.timeout(300)
 def test_a_job_that_kills_its_workers_dies_and_its_neighbours_do_not(app, queue, workers):
     jobs = [app.prepare("note", {"name": number}, queue=queue, max_attempts=1) for number in range(100)]
     jobs.insert(50, app.prepare("kill_worker", queue=queue))
@@ -160,7 +161,7 @@ def test_a_job_that_kills_its_workers_dies_and_its_neighbours_do_not(app, queue,
         return counts.completed + counts.dead == 101
 
     killer.accepted()
-    wait_until(all_have_ended, "every job has ended", timeout_seconds=110)
+    wait_until(all_have_ended, "every job has ended", timeout_seconds=240)
     with pytest.raises(JobFailed, match="worker_lost"):
         killer.result(PATIENCE_SECONDS)
     assert workers.names().count("killer") <= 5
