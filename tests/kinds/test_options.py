@@ -5,11 +5,18 @@ import pytest
 from pipeline.errors import InvalidOption, InvalidRequest
 from pipeline.kinds.options import JOB_OPTIONS
 from pipeline.kinds.prepared import prepare_untyped
-from pipeline.kinds.values import Backoff, Batch, FromPayload, Payload, Retention
+from pipeline.kinds.values import Backoff, Batch, Budget, FromPayload, Payload, Retention
 from pipeline.wire.codec import Codec
 from pipeline.wire.json_form import from_json
 from pipeline_state.records.commands import Enqueue
-from pipeline_state.records.options import JSON, MESSAGEPACK, BackoffPolicy, BatchPolicy, RetentionPolicy
+from pipeline_state.records.options import (
+    JSON,
+    MESSAGEPACK,
+    BackoffPolicy,
+    BatchPolicy,
+    BudgetUse,
+    RetentionPolicy,
+)
 from pipeline_state.rules.validity import request_problem
 from tests.kinds.declaring import FakeSender, job, send_email
 
@@ -47,6 +54,10 @@ ON_THE_WIRE = [
     (
         {"batch": Batch(".ids", 9, "2s", True, True, "b")},
         {"batch": BatchPolicy(".ids", 9, 2000, True, True, "b")},
+    ),
+    (
+        {"budgets": [Budget("smtp"), Budget("api", per="acme", cost=3)]},
+        {"budgets": (BudgetUse("smtp"), BudgetUse("api", "acme", 3))},
     ),
     ({"encoding": MESSAGEPACK}, {"encoding": MESSAGEPACK, "payload": b"\x81\xa3ids\x91\x01"}),
 ]

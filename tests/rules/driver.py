@@ -71,6 +71,7 @@ class Shard:
 
     def configure(self, **sections):
         self.publish(**sections)
+        self.engine.journal.now = self.now
         self.engine.gate.adopt(self.namespace.policies)
         self.step()
 

@@ -6,7 +6,7 @@ The choices are few and the times short, so that ids, keys and timers collide of
 from hypothesis import strategies as st
 
 from pipeline_state.records.commands import EnqueueMany
-from pipeline_state.records.options import BackoffPolicy, BatchPolicy, RetentionPolicy
+from pipeline_state.records.options import BackoffPolicy, BatchPolicy, BudgetUse, RetentionPolicy
 from tests.rules.driver import SECOND, Shard, job
 
 LEASE_MS = 6 * SECOND
@@ -15,6 +15,19 @@ POLICIES = {
     "server": {"receipt_retention_ms": 2 * SECOND},
     "limits": {"max_losses": 2, "dedup_window_ms": 4 * SECOND, "max_queue_depth": 14},
 }
+_PER = {"name": "per", "limit": 2, "period_ms": 3 * SECOND, "named": True}
+_SLOTS = {"name": "slots", "limit": 2, "named": True}
+BUDGETS = [
+    [_PER, _SLOTS],
+    [_PER, _SLOTS, {"name": "undoing", "limit": 1, "types": ["undoable"]}],
+    [_PER | {"limit": 3, "burst": 1}, _SLOTS | {"named": False, "limit": 3}],
+    [
+        _PER | {"period_ms": None},
+        _SLOTS | {"period_ms": SECOND},
+        {"name": "all", "limit": 2, "period_ms": 700},
+    ],
+    [],
+]
 OUTCOMES = [
     "completed",
     "failed",
@@ -40,6 +53,11 @@ OPTIONS = [
     {"retention": RetentionPolicy(3_000, 0)},
     {"retention": RetentionPolicy(0, 3_000)},
     {"idempotency_key": "i"},
+    {"budgets": (BudgetUse("per", "x"),)},
+    {"budgets": (BudgetUse("per", "x", cost=2),)},
+    {"budgets": (BudgetUse("per", "x"), BudgetUse("slots"))},
+    {"budgets": (BudgetUse("per", "y"), BudgetUse("slots"))},
+    {"budgets": (BudgetUse("slots", cost=2),)},
     *[{"batch": BatchPolicy(".items", 3, key="b")}] * 4,
     {"batch": BatchPolicy(".items", 3, linger_ms=500)},
     *({"unique_key": "u", "unique_while": scope} for scope in ("queued", "active", "exists")),
@@ -89,6 +107,7 @@ def _actions(random, length):
         "change": (4, lambda: (*random.choice(OPERATIONS), random.sample(IDS, 6))),
         "change_queue": (1, lambda: (random.choice(QUEUE_OPERATIONS),)),
         "fail_over": (2, tuple),
+        "set_budgets": (2, lambda: (random.choice(BUDGETS),)),
     }
     names = random.choices(list(arguments), [weight for weight, _ in arguments.values()], k=length)
     return [(name, *arguments[name][1]()) for name in names]
@@ -164,6 +183,9 @@ class Player:
 
     def change_queue(self, operation):
         self.shard.control(operation, queue="default")
+
+    def set_budgets(self, budgets):
+        self.shard.configure(**POLICIES, queues=[{"name": "default", "budgets": budgets}])
 
     def fail_over(self):
         if self._fails_over:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pipeline_state import engine
 from pipeline_state.express import completing
 from pipeline_state.records.commands import Enqueue, EnqueueMany, Outcome, ReplyTo, Request
-from pipeline_state.records.options import JSON, RetentionPolicy
+from pipeline_state.records.options import JSON, BudgetUse, RetentionPolicy
 from pipeline_state.store import store
 from tests.rules.driver import QUEUE, Shard
 
@@ -23,6 +23,11 @@ POLICIES = [
     {"limits": {"retention": {"completed_ms": 500}}},
     {"server": {"receipt_retention_ms": 0}},
     {"server": {"receipt_retention_ms": 700}},
+    *(
+        {"queues": [{"name": QUEUE, "budgets": [{"name": "b", "limit": 3, **budget}]}]}
+        for budget in ({}, {"period_ms": 300}, {"named": True}, {"types": ["other"]})
+    ),
+    {"types": [{"name": "work", "key": ".account"}]},
 ]
 OPTIONS = [
     *[{}] * 10,
@@ -33,6 +38,7 @@ OPTIONS = [
     {"key": "k"},
     {"unique_key": "u"},
     {"idempotency_key": "i"},
+    {"budgets": (BudgetUse("b", "x"),)},
     {"delay_ms": 300},
     {"expires_in_ms": 300},
     {"custom": {"n": 1}},
@@ -73,7 +79,7 @@ def play(seed):
     for _ in range(6):
         shared = {"type": "work", "encoding": JSON, "payload": b"{}"} | dice.choice(OPTIONS)
         ids = [str(dice.randrange(2000)) for _ in range(dice.randrange(20))]
-        shard.step(EnqueueMany([Enqueue(**mostly_plain(shared | {"id": id}, ODD_ENQUEUES)) for id in ids]))
+        shard.step(EnqueueMany([Enqueue(**mostly_plain(shared | {"id": one}, ODD_ENQUEUES)) for one in ids]))
         for job_id in worker.take():
             if dice.random() < 0.1:
                 ask = dice.choice(["result", "cancel"])

@@ -10,6 +10,7 @@ from pipeline_state.digests import content_digest
 from pipeline_state.evolve import evolve, is_removed_by
 from pipeline_state.lifecycle import FINISHED, STATES, WAITING
 from pipeline_state.records.bookkeeping import Claim
+from pipeline_state.records.budgets import Cohort
 from pipeline_state.records.jobs import Job, Receipt
 from pipeline_state.store import head, keys
 from tests.rules.driver import DAY, SECOND
@@ -39,6 +40,10 @@ def played(actions):
     return player
 
 
+def stored(shard, prefix, record_type):
+    return shard.state.store.committed(prefix, Decoder(record_type))
+
+
 def stored_jobs(shard):
     entries = shard.state.store.committed(keys.JOBS, ENTRY)
     return {job.id: job for _, job in entries if isinstance(job, Job)}
@@ -60,6 +65,9 @@ def test_counts_equal_a_recount(actions):
         ready = [job for job in jobs if job.state == "ready"]
         assert summary.blocked == sum(job.blocked for job in ready)
         assert summary.offered == sum(shard.state.crews.is_out(job) for job in ready)
+        assert sum(shard.state.queues["default"].in_cohorts.values()) == sum(bool(job.cohort) for job in jobs)
+        assert summary.throttled == sum(cohort.throttled for _, cohort in stored(shard, keys.COHORTS, Cohort))
+        assert summary.startable >= 0
 
 
 @given(scenarios())
