@@ -86,7 +86,7 @@ def _crashes(life: Life) -> Iterator[str]:
         yield f"{name}: it died of signal {status - 128}"
     for line in life.log_file.read_text().split("\n")[:-1]:
         record = json.loads(line) if line.startswith("{") else {}
-        is_bug = record.get("level") in ("error", "critical") and "trace" in record
+        is_bug = "trace" in record and record["logger"] != "pipeline.jobs"  # which has handlers' traces
         if is_bug or record.get("event") in _ALARMING_EVENTS or line.startswith("Traceback"):
             yield f"{name}: {line[:300]}"
 

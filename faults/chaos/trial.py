@@ -89,12 +89,12 @@ class Trial:
         random, per_second = Random(plan.seed), plan.jobs / plan.seconds
         mix = Mix(
             queues=QUEUES,
-            keys=max(1, int(per_second / 4)),
+            keys=max(1, int(per_second)),
             long=0.01,
             long_ms=min(2 * LEASE_MS, int(plan.seconds * 100) + 300),
             rare=0.02,
             budgeted=0.1,
-            customers=max(1, int(per_second / 50)),
+            customers=max(1, int(per_second / 10)),
             killers=0.00002,
         )
         while sent < plan.jobs:
