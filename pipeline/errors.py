@@ -182,7 +182,25 @@ class QueueFull(Rejected):
     limit: int
 
 
-_REJECTIONS = {kind.__name__: kind for kind in Rejected.__subclasses__() + _OverLimit.__subclasses__()}
+class UnknownBudget(InvalidRequest):
+    """The job names a budget, `key`, that its queue's policy does not declare."""
+
+    queue: str
+    key: str
+    allowed: list[str]
+
+
+class CostTooHigh(InvalidRequest):
+    """The job's cost is more than the budget named `key` ever allows at once."""
+
+    key: str
+    limit: int
+    actual: int
+
+
+_REJECTIONS = {
+    kind.__name__: kind for base in (Rejected, _OverLimit, InvalidRequest) for kind in base.__subclasses__()
+}
 
 
 def error_for(rejection: Rejection) -> Rejected:

@@ -27,6 +27,7 @@ from pipeline.processor.restoring import Restorer, shard_path
 from pipeline.processor.shared_namespace import SharedNamespace
 from pipeline.processor.step import CHECKPOINT_EVERY_MS, Stepper
 from pipeline.processor.transactions import CommitFailed, Transactions
+from pipeline.wire.topics import home_shard
 from pipeline_state.effects import Effects
 from pipeline_state.engine import Engine
 from pipeline_state.journal import STEP_BYTES
@@ -121,7 +122,13 @@ class Shard:
         services.reader.follow(inbox, inbox.feeds)
         cleanup.callback(services.reader.drop, inbox)
         cleanup.callback(services.provisioner.want, self.number, frozenset())
-        engine = Engine(disk, services.shared, max(clock.now(), checkpoint.at), self.number)
+        engine = Engine(
+            disk,
+            services.shared,
+            max(clock.now(), checkpoint.at),
+            self.number,
+            lambda queue: home_shard(queue, namespace.shards) == self.number,
+        )
         seconds = self.restore_seconds = time.monotonic() - began
         log.info(
             "Shard %d is open, after restoring %s records in %.1f s.",
