@@ -1,6 +1,6 @@
 """An event-sourced job queue whose only server is Kafka.
 
-These names, `pipeline.admin` and `pipeline.testing` are the public interface. Other modules are private.
+These names, `pipeline.admin`, `pipeline.testing` and `pipeline.web` are public. Other modules are private.
 """
 
 from pipeline.app import App
@@ -10,6 +10,7 @@ from pipeline.current import RunningJob, current_job
 from pipeline.errors import (
     BulkEnqueueFailed,
     ContractViolated,
+    CostTooHigh,
     CustomEntriesTooMany,
     CustomKeyTooLong,
     CustomMapTooLarge,
@@ -34,6 +35,7 @@ from pipeline.errors import (
     SetupError,
     TooManyQueues,
     Unavailable,
+    UnknownBudget,
     UnknownQueue,
 )
 from pipeline.kinds.kind import Kind
@@ -50,6 +52,7 @@ __all__ = [
     "BulkEnqueueFailed",
     "Cancel",
     "ContractViolated",
+    "CostTooHigh",
     "CustomEntriesTooMany",
     "CustomKeyTooLong",
     "CustomMapTooLarge",
@@ -86,6 +89,7 @@ __all__ = [
     "Snooze",
     "TooManyQueues",
     "Unavailable",
+    "UnknownBudget",
     "UnknownQueue",
     "current_job",
 ]

@@ -14,6 +14,12 @@ from pipeline_state.admin.desk import serve
 from pipeline_state.budgets.review import is_reviewing, review_some
 from pipeline_state.delivery.dispatch import dispatch
 from pipeline_state.delivery.leases import Leases
+from pipeline_state.delivery.open_queues import (
+    fill_window,
+    is_open_report,
+    read_open_report,
+    refuse_addressed,
+)
 from pipeline_state.delivery.reports import read_report, report_problem
 from pipeline_state.effects import Effects, Refused
 from pipeline_state.express.admitting import admit_alike
@@ -116,7 +122,8 @@ class Engine:
         for turn in range(len(names)):
             name = names[(self._first_queue + turn) % len(names)]
             if name in journal.deliverable and self.state.queues[name].makes_offers:
-                dispatch(journal, name, journal.deliverable[name])
+                is_open = self.state.policies.for_queue(name).delivery == "open"
+                (fill_window if is_open else dispatch)(journal, name, journal.deliverable[name])
         self.has_more |= not journal.has_room() or self._has_chores()
         effects, journal.effects = journal.effects, Effects()
         return effects
@@ -162,7 +169,12 @@ class Engine:
         if problem := report_problem(report):
             self.refuse(invalid(problem), origin)
             return
+        if is_open_report(report):
+            read_open_report(self.journal, report, origin.at)
+            return
         refusal = self.gate.judge(partial(self.gate.open_queue, report.queue), origin.at)
+        if self.state.policies.for_queue(report.queue).delivery == "open":
+            refusal = refusal or refuse_addressed(report.queue)
         read_report(self.journal, report, origin.at, refusal)
 
     def _fire_timers(self) -> None:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import pytest
 
-from pipeline import Budget, InvalidRequest, current_job
+from pipeline import Budget, CostTooHigh, UnknownBudget, current_job
 from pipeline.admin import ScheduleNotFound
 from tests.support import wait_until
 from tests.support.running import running_processor, running_worker
@@ -79,9 +79,9 @@ def test_a_concurrency_counts_each_customer_apart_and_is_raised_with_no_restart(
         (listed,) = json.loads(cli("budgets", "--json").stdout)
         assert (listed["in_use"], listed["throttled"], sorted(started)) == (2, 2, ["x", "y"])
         assert "1 at a time" in cli("budgets").stdout
-        with pytest.raises(InvalidRequest, match="never be paid"):
+        with pytest.raises(CostTooHigh, match="never be paid"):
             export.using(budgets=[Budget("b", cost=2)]).enqueue("x")
-        with pytest.raises(InvalidRequest, match="no budget 'c'"):
+        with pytest.raises(UnknownBudget, match="no budget 'c'"):
             app.enqueue("export", budgets=[Budget("c")])
         publish(budget("limit = 3, named = true"))
         wait_until(lambda: len(started) == 4, "the higher limit lets all run")

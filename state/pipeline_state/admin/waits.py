@@ -26,6 +26,10 @@ def waits_of(journal: Journal, job: Job) -> list[Wait]:
     if job.state not in WAITING:
         return []
     if (holder := journal.state.crews.of(job.queue).out.get(job.id)) is not None:
+        if holder[0].is_unclaimed:
+            return [
+                Wait(reason="offered", message="it is on its ready topic, and no consumer has started it")
+            ]
         message = f"worker {quoted(holder[0].id)} has been offered it, and has not yet reported its start"
         return [Wait(reason="offered", message=message, worker=holder[0].id)]
     waits = [*_own_waits(journal.state, job), *_queue_waits(journal, job)]

@@ -23,7 +23,11 @@ def list_workers(visit: Visit, request: ListWorkers) -> WorkerPage:
     for queue in visit.queue_names(request.queue, start[0]):
         running = _running_ids(visit, queue)
         for name, worker in sorted(visit.state.crews.of(queue).workers.items()):
-            if (queue, name) < start or not (worker.tokens or (worker.deadline or 0) > visit.now):
+            if (
+                (queue, name) < start
+                or worker.is_unclaimed
+                or not (worker.tokens or (worker.deadline or 0) > visit.now)
+            ):
                 continue
             if visit.allowance.is_spent:
                 return WorkerPage(workers=summaries, cursor=write_cursor((queue, name)))

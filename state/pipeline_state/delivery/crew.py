@@ -14,6 +14,7 @@ from pipeline_state.store import keys
 from pipeline_state.store.store import Store
 
 DEMAND_LAPSES_MS = 2_500
+UNCLAIMED = "#"  # begins the id of whoever holds an open queue's offer until a worker starts it
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +35,10 @@ class Worker:
     lingering: set[int] = field(default_factory=set)
     suspect: int | None = None  # the token of the one suspect that it may hold
     may_hold_strays: bool = True  # it may list tokens that were taken from it
+
+    @property
+    def is_unclaimed(self) -> bool:
+        return self.id.startswith(UNCLAIMED)
 
     def is_live(self, now: int) -> bool:
         return self.report is not None and now - self.reported_at < min(DEMAND_LAPSES_MS, self.lease_ms)

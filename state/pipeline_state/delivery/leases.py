@@ -9,6 +9,7 @@ import math
 
 from pipeline_state.delivery.settling import settle
 from pipeline_state.journal import Journal
+from pipeline_state.records.commands import Outcome
 
 TICK_AFTER_MS = 1_500
 OUTAGE_MS = 3_500
@@ -54,6 +55,7 @@ class Leases:
                         self._next_deadline = min(self._next_deadline, worker.deadline)
                     continue
                 for number in list(worker.tokens):
-                    settle(self._journal, crew, worker, number, None)
+                    outcome = Outcome(number, "handed_back") if worker.is_unclaimed else None
+                    settle(self._journal, crew, worker, number, outcome)
                 del crew.workers[worker.id]
         self._sweep_at = int(min(at + _SWEEP_MS, self._next_deadline))

@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 from msgspec.structs import replace
 
-from pipeline_state.delivery.crew import Crew, Worker
+from pipeline_state.delivery.crew import UNCLAIMED, Crew, Worker
 from pipeline_state.delivery.settling import settle
 from pipeline_state.express.completing import settle_all
 from pipeline_state.journal import Journal
@@ -25,18 +25,23 @@ def report_problem(report: Report) -> str | None:
         return problem
     if (size := len(report.worker)) > MAX_WORKER_ID_CHARACTERS:
         return f"a worker's id has at most {MAX_WORKER_ID_CHARACTERS} characters, but received {size}"
+    if report.worker.startswith(UNCLAIMED):
+        return f"a worker's id may not start with {UNCLAIMED}"
     if any(held.first > held.last for held in report.held) or _count_held(report) > MAX_HELD_TOKENS:
         return f"held must be rising ranges of at most {MAX_HELD_TOKENS} tokens in all"
     return None
+
+
+def granted_lease_ms(journal: Journal, report: Report) -> int:
+    longest_ms = journal.state.policies.for_queue(report.queue).max_lease_duration_ms
+    return max(MIN_LEASE_MS, min(report.lease_ms, longest_ms))
 
 
 def read_report(journal: Journal, report: Report, at: int, refusal: Rejection | None) -> None:
     """A refused worker is offered nothing, but what it already holds is settled as usual."""
     state = journal.state
     crew = state.crews.of(report.queue)
-    lease_ms = max(
-        MIN_LEASE_MS, min(report.lease_ms, state.policies.for_queue(report.queue).max_lease_duration_ms)
-    )
+    lease_ms = granted_lease_ms(journal, report)
     worker = crew.workers.setdefault(report.worker, Worker(report.worker, lease_ms))
     if worker.report is not None and report.number <= worker.report.number:
         return
@@ -45,9 +50,9 @@ def read_report(journal: Journal, report: Report, at: int, refusal: Rejection | 
     worker.lease_ms, worker.deadline = lease_ms, max(at + lease_ms, worker.deadline or 0)
 
     if report.types is not None:
-        _learn_rollbacks(journal, report.queue, report.types)
+        learn_rollbacks(journal, report.queue, report.types)
     for running in report.running:
-        _note_running(journal, crew, worker, running)
+        note_running(journal, crew, worker, running)
     settle_all(journal, crew, worker, report.outcomes)
     _release_unlisted(journal, crew, worker, report)
     _note_demand(worker, report, wanted=refusal is None and not report.leaving)
@@ -76,7 +81,7 @@ def _strays(worker: Worker, report: Report) -> set[int]:
     return strays
 
 
-def _learn_rollbacks(journal: Journal, queue_name: str, types: dict[str, bool]) -> None:
+def learn_rollbacks(journal: Journal, queue_name: str, types: dict[str, bool]) -> None:
     if (queue := journal.state.queues.get(queue_name)) is None:
         return
     known = (queue.rollback_types - types.keys()) | {name for name, has_one in types.items() if has_one}
@@ -85,7 +90,7 @@ def _learn_rollbacks(journal: Journal, queue_name: str, types: dict[str, bool]) 
         journal.state.save_queue(queue)
 
 
-def _note_running(journal: Journal, crew: Crew, worker: Worker, running: Running) -> None:
+def note_running(journal: Journal, crew: Crew, worker: Worker, running: Running) -> None:
     grant = worker.tokens.get(running.token)
     if grant is None or (token := grant.tokens[running.token]).lingering:
         return

@@ -110,6 +110,7 @@ class Outcome(Record, frozen=True):
     ready_at: int | None = None  # the same, as an instant
     reason: str | None = None  # why it was cancelled or snoozed, or a warning about the result
     still_running: bool = False  # the handler would not stop; a later `handed_back` drops the token
+    job_id: str | None = None  # in an open queue, lets a success count after its token has lapsed
 
 
 class Running(Record, frozen=True):
@@ -131,7 +132,7 @@ class Report(Record, frozen=True, kw_only=True):
 
     worker: str
     queue: str
-    number: int  # rises with every report
+    number: int = 0  # rises with every report, from 1; an open queue's worker leaves it out
     floor: int = 0  # the worker will start no offer that answers a lower number
     lease_ms: int = 30_000
     partitions: dict[str, list[int]] = {}  # by bucket: the ready partitions that it reads

@@ -1,6 +1,6 @@
 """A namespace's policies, as they are written, and as they apply to one queue."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -13,6 +13,7 @@ MINUTE_MS = 60_000
 DAY_MS = 24 * 60 * MINUTE_MS
 LONGEST_MS = 100 * 366 * DAY_MS  # keeps every sum of times far from overflow
 
+Delivery = Literal["addressed", "open"]
 Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 NameSize = Annotated[int, Meta(ge=1, le=16_384)]
 Size = Annotated[int, Meta(ge=0, le=2**62)]
@@ -46,6 +47,8 @@ class Overrides(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_losses: Size | None = None
     dedup_window_ms: Duration | None = None
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    delivery: Delivery | None = None
+    window: Annotated[int, Meta(ge=1, le=1000)] | None = None
     history_payloads: bool | None = None
 
 
@@ -137,5 +140,7 @@ class QueuePolicy(Record, frozen=True, kw_only=True):
     max_losses: int = 4
     dedup_window_ms: int = DAY_MS
     partitions: int = 8
+    delivery: Delivery = "addressed"
+    window: int = 100  # how many jobs of an open queue may be out at once
     history_payloads: bool = True
     budgets: list[BudgetEntry] = []

@@ -66,6 +66,8 @@ def due_at(enqueue: Enqueue, now: int) -> int:
 
 
 def _check_keys(enqueue: Enqueue, policy: QueuePolicy) -> Rejection | None:
+    if enqueue.key is not None and policy.delivery == "open":
+        return invalid(f"queue {quoted(policy.name)} is open, so it cannot keep order by key: leave key out")
     for field in _KEYS:
         if rejection := _check_key(field, getattr(enqueue, field), policy):
             return rejection
