@@ -62,6 +62,7 @@ document.addEventListener("keydown", (event) => {
   document.querySelector(".find input")?.focus();
 });
 
-document.querySelector(".side [aria-current]")?.parentElement.scrollTo({
-  left: document.querySelector(".side [aria-current]").offsetLeft - 100,
-});
+// On a phone these rows scroll sideways.
+for (const current of document.querySelectorAll(":is(.side, .tabs) [aria-current]")) {
+  current.parentElement.scrollTo({ left: current.offsetLeft - 100 });
+}
