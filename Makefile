@@ -4,10 +4,17 @@ PYTEST_ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: test lint demo bench chaos simulate format constraints install
+.PHONY: test test-browser interop lint demo bench chaos simulate format constraints install
 
+# Most tests wait on Kafka more than they compute, so several share a core.
 test: lint
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses=4 --dist=loadfile $(PYTEST_ARGS)
+
+test-browser: $(INSTALLED)
+	$(BIN)/pytest tests/browser $(PYTEST_ARGS)
+
+interop: $(INSTALLED)
+	$(BIN)/pytest tests/interop $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from typing import Literal
 from cyclopts import Group, Parameter
 
 from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Port, Switch, Target, names, usage
-from pipeline.cli.signals import stop_on_signal
+from pipeline.cli.signals import exit_at_once, stop_on_signal
 from pipeline.kinds.durations import to_milliseconds
 from pipeline.loading import load_app
 from pipeline_state.priorities import BUCKETS
@@ -100,6 +100,7 @@ def worker(
     loaded = load_app(app)
     loaded._configure(**target.overrides())
     service = Worker(loaded, options)
+    service.end_process = exit_at_once
     monitored = monitoring_worker(service, http.http_host, http.http_port) if http.http_port else None
     with monitored or nullcontext(), stop_on_signal(service.abort) as stop:
         service.run(stop)

@@ -53,6 +53,7 @@ class KafkaLink:
         self._replies = Mailbox(namespace, self._topics.replies, Reply)
         self._answers = Mailbox(namespace, self._topics.answers, Answer)
         self._is_closing = False
+        self._acknowledged_at = 0.0
         self._poller = threading.Thread(target=self._poll, name="acknowledgements", daemon=True)
         self._poller.start()
 
@@ -144,8 +145,11 @@ class KafkaLink:
         self._answers.post(request_id, Errand(answer, send))
         return answer
 
-    def silence(self) -> str:
-        if not self.is_ready or len(self._producer) > 0:
+    def silence(self, *, of_broker: bool = False) -> str:
+        is_broker_silent = (
+            len(self._producer) > 0 and time.monotonic() > self._acknowledged_at + _ASK_AGAIN_SECONDS + 1
+        )
+        if of_broker or is_broker_silent or not self.is_ready:
             return str(self.namespace.troubles.unavailable())
         return (
             f"No processor of the namespace {self._settings.namespace!r} has answered. "
@@ -185,6 +189,7 @@ class KafkaLink:
     def _conclude(self, stored: Future[None], error: KafkaError | None, _message: Message | None) -> None:
         with suppress(InvalidStateError):  # whoever waited has given up
             if error is None:
+                self._acknowledged_at = time.monotonic()
                 stored.set_result(None)
             elif cure := _SURELY_NOT_STORED.get(error.code()):
                 stored.set_exception(

@@ -76,7 +76,7 @@ class Link(Protocol):
     ) -> Future[Answer]:
         """Sent once. Cancel the future to give up."""
 
-    def silence(self) -> str:
-        """Why nothing may have been answered, and the cure."""
+    def silence(self, *, of_broker: bool = False) -> str:
+        """Why nothing may have been answered, and the cure. `of_broker` if an acknowledgement is missing."""
 
     def close(self) -> None: ...

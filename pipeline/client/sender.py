@@ -139,7 +139,7 @@ def explain(error: Exception, link: Link) -> NotStored:
         return error
     if isinstance(error, SetupError | Unavailable):  # raised before anything was sent
         return NotStored(str(error), maybe_stored=False)
-    return NotStored(link.silence(), maybe_stored=True)
+    return NotStored(link.silence(of_broker=True), maybe_stored=True)
 
 
 def _typed(record: Enqueue, policies: PolicyBook) -> tuple[Enqueue, Rejection | None]:

@@ -63,7 +63,12 @@ def new_producer(settings: Settings, required: Properties) -> Producer:
 
 def new_consumer(settings: Settings, required: Properties) -> Consumer:
     """Reads committed records. Unless `required` names a group, it is meant for `assign()`."""
-    tuning = {"fetch.queue.backoff.ms": 5, "fetch.error.backoff.ms": 50, "fetch.wait.max.ms": 100}
+    tuning = {
+        "fetch.queue.backoff.ms": 5,
+        "fetch.error.backoff.ms": 50,
+        "fetch.wait.max.ms": 100,
+        "session.timeout.ms": 6_000,
+    }
     always = {
         "group.id": Topics(settings.namespace).group("readers"),
         "isolation.level": "read_committed",

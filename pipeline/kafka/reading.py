@@ -6,6 +6,7 @@ from contextlib import closing
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin._listoffsets import TimestampSpec
 
 from pipeline.errors import SetupError, Unavailable
 from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, Troubles, error_of, new_consumer, poll_batch
@@ -15,6 +16,15 @@ Partition = tuple[str, int]
 
 # Longer than a transaction can stay open, since an open one holds back every committed reader.
 _STALL_SECONDS = 45
+_REFRESH_PAUSE_SECONDS = 0.1
+_STALE_METADATA = (
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+)
 
 
 def partition_count(client: AdminClient | Consumer, topic: str, timeout_seconds: float = 5) -> int:
@@ -35,10 +45,24 @@ def offsets_of(
 ) -> dict[Partition, int]:
     """By default the ends, open transactions included: a commit may have returned before its marker."""
     wanted = {TopicPartition(*partition): spec or OffsetSpec.latest() for partition in partitions}
-    answers = admin.list_offsets(
-        wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=timeout_seconds
-    )
-    return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+    deadline = time.monotonic() + timeout_seconds
+    while True:
+        answers = admin.list_offsets(
+            wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=timeout_seconds
+        )
+        try:
+            found = {(asked.topic, asked.partition): each.result().offset for asked, each in answers.items()}
+            # Only a search by time can find nothing. Any other negative answer is no leader's.
+            if not isinstance(spec, TimestampSpec) and min(found.values(), default=0) < 0:
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+            return found
+        except KafkaException as error:
+            if error_of(error).code() not in _STALE_METADATA or time.monotonic() > deadline:
+                raise
+        # librdkafka would go on answering from its cache, even that a new topic does not exist.
+        time.sleep(_REFRESH_PAUSE_SECONDS)
+        for topic in {asked.topic for asked in wanted}:
+            admin.list_topics(topic, timeout=timeout_seconds)
 
 
 def read_to_end(

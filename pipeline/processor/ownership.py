@@ -25,7 +25,6 @@ class Ownership:
                 "group.id": namespace.topics.processor_group,
                 "group.protocol": "classic",
                 "partition.assignment.strategy": "cooperative-sticky",
-                "session.timeout.ms": 6_000,
                 "heartbeat.interval.ms": 300,
                 "auto.offset.reset": "latest",
                 "error_cb": namespace.troubles,

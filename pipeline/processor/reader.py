@@ -1,6 +1,7 @@
 """One consumer that fetches for all of a processor's shards, so that connections do not grow with shards."""
 
 import logging
+import operator
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -104,6 +105,7 @@ class Reader:
 
 def _headers_of(message: Message) -> Headers | None:
     try:
-        return message.headers()  # type: ignore[return-value]
+        # For a bad name it returns with its error still pending, which a direct call may not notice.
+        return operator.call(message.headers)  # type: ignore[return-value]
     except (SystemError, UnicodeDecodeError):  # a name that is not UTF-8 must not cost the processor
         return None

@@ -5,9 +5,10 @@ Kafka clients disagree on partitioning, so a record's home is computed from its 
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import attrgetter
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
 from pipeline.processor.inbox import Headers, Incoming
@@ -201,7 +202,8 @@ class Router:
         if not record.headers:
             return Origin(record.topic, record.partition, record.offset, record.at), None
         if record.topic == self._topics.forwarded and (route := dict(record.headers).get(ROUTE_HEADER)):
-            return _ROUTE.decode(route)
+            with suppress(DecodeError):  # then something other than a processor wrote it
+                return _ROUTE.decode(route)
         trace = (_text(record.headers, "traceparent"), _text(record.headers, "tracestate"))
         return Origin(record.topic, record.partition, record.offset, record.at, *trace), None
 

@@ -32,7 +32,7 @@ from pipeline_state.effects import Effects
 from pipeline_state.engine import Engine
 from pipeline_state.journal import STEP_BYTES
 from pipeline_state.store.disk import OutsideFailure
-from pipeline_state.store.rocks import DiskFailure
+from pipeline_state.store.rocks import DiskFailure, RocksDisk
 
 _SMALLEST_STEP_BYTES = 16_384
 _LEAST_TICK_GAP_MS = 250
@@ -113,8 +113,9 @@ class Shard:
         clock = BrokerClock(services.messenger.broker_time(self.number))
         restorer = Restorer(namespace.settings, services.admin, self.number, clock.now())
         transactions.state_topic_id = restorer.target.topic_id
+        transactions.restored_to = restorer.target.next_offset
         disk = restorer.open(self._note_restoring)
-        cleanup.callback(disk.close)
+        cleanup.callback(_close_quietly, disk)
 
         checkpoint = read_checkpoint(disk)
         offsets = {(topic, partition): offset for topic, partition, offset in checkpoint.offsets}
@@ -215,3 +216,8 @@ class Shard:
         elif isinstance(error, DiskFailure):
             with suppress(OSError):
                 shutil.rmtree(shard_path(self._services.namespace.settings, self.number))
+
+
+def _close_quietly(disk: RocksDisk) -> None:
+    with suppress(DiskFailure):  # it would hide the error that ended the shard, and the disk is only a cache
+        disk.close()

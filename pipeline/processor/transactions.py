@@ -1,6 +1,7 @@
 """A shard's transactional producer. Starting one fences the shard's previous owner."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
@@ -37,6 +38,7 @@ class Transactions:
         self._failed_topics: set[str] = set()
         self._last: Message | None = None
         self.state_topic_id = ""
+        self.restored_to: int | None = None  # the offset, until the first commit has proved it to be the end
         self._producer = new_producer(
             settings,
             {
@@ -70,9 +72,11 @@ class Transactions:
             for key, value in state[:-1]:
                 produce(state_topic, value, key, shard)
             produce(state_topic, state[-1][1], state[-1][0], shard, on_delivery=self._note_last)
+            if self.restored_to is not None:
+                self._check_restore(len(state))
             self._finish(deliveries)
         except KafkaException as error:
-            self._producer.poll(0)
+            self._hear_deliveries()
             raise CommitFailed(error_of(error), self._failed_topics) from None
         assert self._last is not None
         next_offset = (self._last.offset() or 0) + 1
@@ -84,8 +88,21 @@ class Transactions:
     def close(self) -> None:
         """Leaves any open transaction for the next owner to abort, since the broker may be away."""
         self._producer.purge()
-        self._producer.poll(0)
+        self._hear_deliveries()
         del self._producer
+
+    def _hear_deliveries(self) -> None:
+        with suppress(KafkaException):  # a fenced producer raises its fatal error here once more
+            self._producer.poll(0)
+
+    def _check_restore(self, written: int) -> None:
+        """Only a write shows where `state` ends. A deposed leader may have named an earlier offset."""
+        self._producer.flush(TRANSACTION_TIMEOUT_SECONDS)
+        last = None if self._last is None or self._last.error() else self._last.offset()
+        if last is None or last + 1 - written != self.restored_to:
+            problem = f"{self._state_topic} was restored to offset {self.restored_to}, and may not end there"
+            raise CommitFailed(KafkaError(KafkaError._STATE, problem), self._failed_topics)
+        self.restored_to = None
 
     def _finish(self, deliveries: Sequence[Outgoing]) -> None:
         """librdkafka would wait out the timeout for a deleted topic, and hold up the shard's other queues."""

@@ -84,7 +84,7 @@ class LocalLink:
         answer.set_result(over_the_wire(effects.answers[-1][1]))
         return answer
 
-    def silence(self) -> str:
+    def silence(self, *, of_broker: bool = False) -> str:
         return "The harness is still running handlers."
 
     def close(self) -> None:

@@ -13,7 +13,9 @@ from pipeline_state.records.messages import Notice, Offer
 
 _REPORT_STARTS_AFTER_SECONDS = 0.05  # a shorter run costs one fact, and not two
 _LINGERS_AFTER_SECONDS = 0.25
-_LEASE_MARGIN = 0.8
+# Shares of a lease with no acknowledgement. Both come before the shard can give a key to another worker.
+_STOP_KEYED_AT = 0.7
+_EXIT_AT = 0.9
 
 
 class Agenda:
@@ -130,20 +132,20 @@ class Agenda:
             session.is_leaving = session.must_report = True
 
     def overstaying(self, now: float) -> list[Run]:
-        """Keyed runs whose lease may be over: another worker may soon start their successors."""
+        """Keyed runs whose lease is nearly over: another worker may soon start their successors."""
         return [
             run
             for run in self.running | self.lingering
             if run.job.key is not None
-            and self._lease_used(run, now) > 1
-            and now > run.stopped + _LINGERS_AFTER_SECONDS
+            and self._lease_used(run, now) > _EXIT_AT
+            and now > run.stopped + min(_LINGERS_AFTER_SECONDS, self.sessions[run.queue].lease_ms / 10_000)
         ]
 
     def _watch(self, run: Run, now: float) -> None:
         timeout_ms = run.job.timeout_ms
         if timeout_ms is not None and now >= run.began + timeout_ms / 1000:
             self.stop(run, "timeout", now)
-        if run.job.key is not None and self._lease_used(run, now) > _LEASE_MARGIN:
+        if run.job.key is not None and self._lease_used(run, now) > _STOP_KEYED_AT:
             self.stop(run, "asked", now)
         if run.stop_reason == "timeout" and now >= run.stopped + _LINGERS_AFTER_SECONDS:
             self._linger(run, now)

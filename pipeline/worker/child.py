@@ -1,4 +1,4 @@
-"""A process of `--pool processes`. It runs one job at a time, and speaks MessagePack with its parent."""
+"""A process of `--pool processes`. It runs one job at a time, as its parent tells it."""
 
 import ctypes
 import os
@@ -10,44 +10,21 @@ import traceback
 from contextlib import suppress
 from contextvars import copy_context
 from multiprocessing.connection import Connection
-from typing import Any
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
 from pipeline.app import App
 from pipeline.blobs import BlobStore
 from pipeline.errors import PipelineError
 from pipeline.event_loop import call_hook, wait_for
 from pipeline.loading import load_app
-from pipeline.logs import LogFormat, log_to_stderr
+from pipeline.logs import log_to_stderr
+from pipeline.worker.child_messages import Greeting, News, Task
 from pipeline.worker.executor import Executor
 from pipeline.worker.run import Run
-from pipeline_state.records.commands import Outcome
-from pipeline_state.records.messages import OfferedJob
 
 _PR_SET_PDEATHSIG = 1
 _PROGRESS_EVERY_SECONDS = 0.1
-
-
-class Greeting(Struct):
-    app_path: str
-    settings: dict[str, Any]
-    parent_id: int
-    logging: tuple[LogFormat, str]
-
-
-class Task(Struct):
-    job: OfferedJob
-    queue: str
-    started_at: int | None
-
-
-class News(Struct):
-    """From the child. The first says that it is ready, unless it has a problem."""
-
-    problem: str | None = None
-    progress: tuple[int, int | None] | None = None
-    outcome: Outcome | None = None
 
 
 class _Child:

@@ -86,7 +86,6 @@ class Membership:
                 "group.id": self._namespace.topics.worker_group(self._queue),
                 "group.protocol": "classic",
                 "partition.assignment.strategy": "range",
-                "session.timeout.ms": 6_000,
                 "heartbeat.interval.ms": 2_000,
                 "topic.metadata.refresh.interval.ms": 30_000,
             },

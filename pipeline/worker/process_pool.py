@@ -18,7 +18,7 @@ from msgspec import msgpack
 
 from pipeline.errors import SetupError
 from pipeline.logs import chosen_logging
-from pipeline.worker.child import Greeting, News, Task
+from pipeline.worker.child_messages import Greeting, News, Task
 from pipeline.worker.desk import Desk
 from pipeline.worker.endings import now_ms
 from pipeline.worker.run import Run

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Message
@@ -20,7 +21,8 @@ log = logging.getLogger("pipeline.worker")
 
 
 class Reporter:
-    def __init__(self, namespace: Namespace, desk: Desk) -> None:
+    def __init__(self, namespace: Namespace, desk: Desk, end_process: Callable[[], None]) -> None:
+        self._end_process = end_process
         self._namespace, self._desk = namespace, desk
         self._demand = Demand(desk.agenda)
         self._properties = {
@@ -52,10 +54,13 @@ class Reporter:
             _warn_of_stall(silence_seconds)
         if overstaying:
             job_id = overstaying[0].job.job_id
-            raise Unavailable(
-                f"Kafka has not acknowledged this worker for a whole lease, and job {job_id} will not stop. "
+            message = (
+                f"Kafka has not acknowledged this worker for nearly a lease, and job {job_id} will not stop. "
                 "The worker exits, so that the next job with its key does not overlap it."
             )
+            log.critical("%s", message, extra={"event": "lease_lapsing", "job_id": job_id})
+            self._end_process()  # closing Kafka's clients in an outage takes seconds
+            raise Unavailable(message)
 
     def collect_acknowledgements(self) -> None:
         try:

@@ -57,6 +57,7 @@ class Worker:
         self.is_ready = False  # a processor has heard it, and it listens for each queue's offers
         self.desk: Desk | None = None
         self.observers: list[Callable[[Run, Outcome], None]] = []
+        self.end_process: Callable[[], None] = lambda: None  # at once, if the process is its own
         self._background = Background()
         self._aborted = threading.Event()
 
@@ -125,7 +126,7 @@ class Worker:
             cleanup.enter_context(closing(Membership(namespace, listener, desk, queue, self.options.buckets)))
             for queue in self.queues
         ]
-        reporter = cleanup.enter_context(closing(Reporter(namespace, desk)))
+        reporter = cleanup.enter_context(closing(Reporter(namespace, desk, self.end_process)))
 
         def keep_memberships() -> None:
             for membership in memberships:

@@ -11,7 +11,10 @@ MINUTE_MS = 60_000
 
 @pytest.mark.parametrize("skew_ms", [-5 * MINUTE_MS, 5 * MINUTE_MS])
 def test_a_client_with_a_wrong_clock_moves_no_timer(kafka, app, start_worker, wire, skew_ms):
-    work = app.job("work")(lambda: time.time())
+    @app.job("work")
+    def work() -> float:
+        return time.time()
+
     start_worker()
     bystander, sent_at = work.using(delay="2m").enqueue(), time.time()
     producer = Producer({"bootstrap.servers": kafka})

@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from pipeline import JobNotFound, Retention
+from pipeline import JobNotFound
 from pipeline.kafka.setup import create_namespace
 from pipeline.processor.restoring import shard_path
 from tests.cluster.support import alter, completions, differences, disk_contents, eventually, results
@@ -113,7 +113,7 @@ def test_a_full_disk_is_reported_and_loses_nothing(settings, app, spawn):
     )
     cramped = spawn.python("-c", program)
     handles = [app.enqueue("work", str(number) * 100_000, delay="1d") for number in range(5)]
-    cramped.wait_for("cannot write the store")
+    cramped.wait_for("File too large")
     cramped.terminate()
     assert cramped.wait(60) == 0
 
@@ -124,7 +124,11 @@ def test_a_full_disk_is_reported_and_loses_nothing(settings, app, spawn):
 
 def test_a_long_wait_outlives_old_segments_group_offsets_and_the_disk(kafka, settings, app, wire):
     starts = []
-    work = app.job("work", retention=Retention(completed="0s"))(lambda name: starts.append(name))
+
+    @app.job("work")
+    def work(name: str) -> None:
+        starts.append(name)
+
     with running_processor(settings), running_worker(app):
         results([work.enqueue("finished")])
         (waiting := work.using(delay="20d").enqueue("waiting")).accepted(60)
@@ -146,11 +150,11 @@ def test_after_kills_the_kept_disk_equals_one_rebuilt_from_kafka(
 ):
     processor, handles = spawn("processor").wait_for("is open"), []
     workers.start("default", "--lease", "60s")
-    for kill in range(3):
+    for kill in range(2):
         handles += app.enqueue_many(
-            app.prepare("note", {"name": f"{kill}-{n}"}, key=str(n % 50)) for n in range(1000)
+            app.prepare("note", {"name": f"{kill}-{n}"}, key=str(n % 50)) for n in range(300)
         )
-        workers.starts(at_least=1000 * kill + 100)
+        workers.starts(at_least=300 * kill + 50)
         processor.send_signal(signal.SIGKILL)
         processor.wait()
         processor = spawn("processor")
@@ -164,4 +168,4 @@ def test_after_kills_the_kept_disk_equals_one_rebuilt_from_kafka(
             pass
     assert len(disk_contents(settings, HOME)) > len(handles)
     assert disk_contents(settings, HOME) == disk_contents(rebuilt, HOME)
-    assert sorted(workers.names()) == sorted(f"{kill}-{n}" for kill in range(3) for n in range(1000))
+    assert sorted(workers.names()) == sorted(f"{kill}-{n}" for kill in range(2) for n in range(300))

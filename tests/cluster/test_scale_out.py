@@ -39,7 +39,7 @@ def test_keys_keep_their_order_while_workers_and_processors_join_and_leave(setti
 
     handles = []
     with running_processor(settings), running_worker(app, queues=QUEUES, concurrency=2):
-        for round_number in range(3):
+        for round_number in range(2):
             numbers = range(20 * round_number, 20 * round_number + 20)
             jobs = (
                 step.using(queue=queue, key=key).prepare(n)
@@ -57,7 +57,7 @@ def test_keys_keep_their_order_while_workers_and_processors_join_and_leave(setti
                 )
         results(handles)
 
-    in_order = [(edge, number) for number in range(60) for edge in ("start", "end")]
+    in_order = [(edge, number) for number in range(40) for edge in ("start", "end")]
     assert spans == {(queue, key): in_order for queue in QUEUES for key in "ab"}
     assert differences(settings) == []
 

@@ -29,8 +29,7 @@ from pipeline.settings import load_settings
 from tests.cluster.support import eventually, results
 from tests.support.running import running_processor, running_worker
 
-pytestmark = pytest.mark.xdist_group("security")
-
+SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 RESOURCES = {
     "topic": ResourceType.TOPIC,
     "group": ResourceType.GROUP,
@@ -54,7 +53,7 @@ def secured_broker(folder):
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": str(folder / "broker.pem"),
         "sasl.enabled.mechanisms": "SCRAM-SHA-512",
-        "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": "org.apache.kafka.common.security.scram.ScramLoginModule required;",
+        "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{SCRAM_MODULE} required;",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
     }
@@ -151,8 +150,12 @@ def test_a_producer_can_forge_nothing(login, topic):
 )
 def test_a_producer_can_read_no_payload(login, topic):
     with closing(new_consumer(load_settings(**login("producer")), {})) as consumer:
-        consumer.assign([TopicPartition(f"jobs.{topic}", 0, 0)])
-        assert consumer.poll(60).error().code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+        name = f"jobs.{topic}"
+        # A topic that it may not even describe has no leader to fetch from.
+        if (error := consumer.list_topics(name, timeout=30).topics[name].error) is None:
+            consumer.assign([TopicPartition(name, 0, 0)])
+            error = consumer.poll(30).error()
+        assert error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
 
 
 def test_a_handle_gives_no_payload_and_an_admin_call_names_the_missing_right(login):

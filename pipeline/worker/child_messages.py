@@ -1,0 +1,30 @@
+"""What a worker and its child processes say to each other, as MessagePack."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from pipeline.logs import LogFormat
+from pipeline_state.records.commands import Outcome
+from pipeline_state.records.messages import OfferedJob
+
+
+class Greeting(Struct):
+    app_path: str
+    settings: dict[str, Any]
+    parent_id: int
+    logging: tuple[LogFormat, str]
+
+
+class Task(Struct):
+    job: OfferedJob
+    queue: str
+    started_at: int | None
+
+
+class News(Struct):
+    """From the child. The first says that it is ready, unless it has a problem."""
+
+    problem: str | None = None
+    progress: tuple[int, int | None] | None = None
+    outcome: Outcome | None = None
