@@ -20,8 +20,8 @@ def chaos(
     *,
     jobs: int = 100_000,
     faults: int = 100,
-    seconds: float = 500,
-    longest_fault_seconds: float = 20,
+    seconds: float = 400,
+    longest_fault_seconds: float = 13,
     seed: int | None = None,
 ) -> None:
     """Start a cluster on loopback, break it under load, and check the promises.

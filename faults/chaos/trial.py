@@ -90,7 +90,7 @@ class Trial:
         mix = Mix(
             queues=QUEUES,
             keys=max(1, int(per_second)),
-            long=0.01,
+            long=0.005,
             long_ms=min(2 * LEASE_MS, int(plan.seconds * 100) + 300),
             rare=0.02,
             budgeted=0.1,

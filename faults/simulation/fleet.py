@@ -19,15 +19,16 @@ class Fleet:
         random = self._random
         self.lease_ms = lease_ms
         self.processors = [self._new_processor(None) for _ in range(random.randint(1, 3))]
-        served = [queues, *((random.choice(queues),) for _ in range(random.randint(0, 2)))]
+        served = [queues, *((random.choice(queues),) for _ in range(random.choice((0, 1, 1, 2))))]
         self.workers = [self._new_worker(names, random.randint(1, 4)) for names in served]
         self.faults: dict[str, Callable[[], object]] = {
             "processor killed": lambda: random.choice(self.processors).kill(),
             "processor frozen": lambda: random.choice(self.processors).freeze(self._world.trouble_ms()),
             "processor cut off": lambda: self._cut(random.choice(self.processors)),
-            "worker killed": lambda: random.choice(self.workers).kill(),
-            "worker frozen": lambda: random.choice(self.workers).freeze(self._world.trouble_ms()),
-            "worker cut off": lambda: self._cut(random.choice(self.workers)),
+            "worker killed": lambda: self._choose_worker().kill(),
+            "worker frozen": lambda: self._choose_worker().freeze(self._world.trouble_ms()),
+            "worker cut off": lambda: self._cut(self._choose_worker()),
+            "worker cut off past its lease": self._cut_past_lease,
             "worker stopped": self._stop_worker,
             "rebalance": self._rebalance,
             "disk lost": self._lose_disk,
@@ -60,11 +61,20 @@ class Fleet:
         shift = Shift(queues, slots, self.lease_ms, self._world.now)
         return SimulatedWorker(self._cluster, f"worker-{next(self._numbers)}", shift)
 
+    def _choose_worker(self) -> SimulatedWorker:
+        return self._random.choice([worker for worker in self.workers if worker.is_busy] or self.workers)
+
+    def _cut_past_lease(self) -> None:
+        worker = self._choose_worker()
+        worker.cut_until = max(
+            worker.cut_until, self._world.lasting(self.lease_ms + self._random.randrange(1_000))
+        )
+
     def _cut(self, process: Process) -> None:
         process.cut_until = max(process.cut_until, self._world.now + self._world.trouble_ms())
 
     def _stop_worker(self) -> None:
-        worker = self._random.choice(self.workers)
+        worker = self._choose_worker()
         worker.after(0, partial(worker.stop, self._random.choice((0, 500, 3_000))))
 
     def _rebalance(self) -> None:

@@ -64,7 +64,9 @@ class Scenario:
         )
         self._plan_jobs(mix, (1, 2) if is_slow else (1, 1, 4, 12))
         if has_faults:
-            self._plan_faults(("worker cut off", random.choice(_LEASE_FAULTS)) if is_slow else ())
+            self._plan_faults(
+                ("worker cut off past its lease", random.choice(_LEASE_FAULTS)) if is_slow else ()
+            )
 
     def run(self) -> list[Violation]:
         world, evidence = self.world, self.world.evidence
@@ -95,7 +97,8 @@ class Scenario:
         world, random, fleet = self.world, self.world.random, self._fleet
         world.heals_at = START + _TROUBLE_MS
         for fault in random.sample(_INNER_FAULTS, random.randint(0, 5)):
-            world.fault_rates[fault] = random.choice((0.01, 0.03, 0.2))
+            has_few_chances = fault.endswith(("enqueue", "restore", "fencing", "message"))
+            world.fault_rates[fault] = 0.4 if has_few_chances else random.choice((0.01, 0.03, 0.2))
 
         def strike(fault: str) -> None:
             world.note(fault)

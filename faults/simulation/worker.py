@@ -60,6 +60,10 @@ class SimulatedWorker(Process):
             self._offers += [self._follow(TOPICS.ready(session.queue, bucket), number) for bucket in BUCKETS]
         self._reporter.ring_in(0)
 
+    @property
+    def is_busy(self) -> bool:
+        return self.is_alive and bool(self._agenda.running)
+
     def freeze(self, duration_ms: int) -> None:
         super().freeze(duration_ms)
         self.shift.freezes.append(Span(self.world.now, self.frozen_until))
