@@ -20,7 +20,7 @@ from pipeline.kinds.durations import Duration
 from pipeline.kinds.errors import invalid_option
 from pipeline.kinds.kind import KindDecorator
 from pipeline.kinds.options import JobOptions, KindOptions
-from pipeline.kinds.prepared import PreparedJob, prepare_untyped
+from pipeline.kinds.prepared import PreparedJob, prepare_from_json, prepare_untyped
 
 if TYPE_CHECKING:
     from pipeline.admin import Admin
@@ -51,6 +51,10 @@ class App:
     def prepare(self, type: str, payload: object = None, **options: Unpack[JobOptions]) -> PreparedJob[Any]:
         """A job with no kind: `payload` is a JSON value or a `Payload`. Nothing is sent."""
         return prepare_untyped(self._sender, type, payload, options)
+
+    def from_json(self, text: str | bytes) -> PreparedJob[Any]:
+        """The job that `to_json()` wrote, with its id and options. Nothing is sent."""
+        return prepare_from_json(self._sender, text)
 
     def enqueue(self, type: str, payload: object = None, **options: Unpack[JobOptions]) -> Handle[Any]:
         """Returns once the broker has the job."""

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, Unpack
 
-from pipeline.errors import InvalidArguments
+from msgspec.structs import replace
+from uuid_utils import uuid7
+
+from pipeline.errors import InvalidArguments, InvalidRequest
 from pipeline.kinds.checks import check_name
 from pipeline.kinds.codec import Misfit
 from pipeline.kinds.errors import invalid_request
@@ -14,6 +17,7 @@ from pipeline.kinds.results import untyped_codec
 from pipeline.kinds.template import Template, payload_value
 from pipeline.kinds.values import Payload
 from pipeline.wire import json_form
+from pipeline.wire.errors import Unreadable
 from pipeline_state.records.commands import Enqueue
 from pipeline_state.records.options import CustomValue
 
@@ -95,6 +99,16 @@ def prepare_untyped(
     if options:
         template = template.overridden_by(check_options(options, JOB_OPTIONS))
     return PreparedJob(sender, template.filled(*_encode(type, payload, template)))
+
+
+def prepare_from_json(sender: Sender, text: str | bytes) -> PreparedJob[Any]:
+    if not isinstance(text, str | bytes):
+        raise invalid_request("from_json", "the text that to_json() gave", text)
+    try:
+        record = json_form.from_json(text, (Enqueue,))
+    except Unreadable as error:
+        raise InvalidRequest(str(error)) from None
+    return PreparedJob(sender, replace(record, id=str(uuid7())) if record.id is None else record)
 
 
 def _encode(type: str, payload: object, template: Template) -> tuple[bytes | None, str | None]:
