@@ -75,7 +75,7 @@ def _record_of(order: Order) -> Enqueue:
         expires_in_ms=order.expires_in_ms,
         timeout_ms=order.timeout_ms,
         key=order.key,
-        budgets=order.budget and (order.budget,),
+        budgets=None if order.budget is None else (order.budget,),
         unique_key=order.unique_key,
         unique_while=None if order.unique_key is None else "active",
     )
