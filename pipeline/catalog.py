@@ -36,8 +36,10 @@ class Catalog:
                 )
         self.kinds |= dict.fromkeys(names, kind)
 
-    def queues(self) -> list[str]:
-        return sorted({kind.queue or DEFAULT_QUEUE for kind in self.kinds.values()})
+    def queues(self, policies: PolicyBook | None = None) -> list[str]:
+        """A kind that names no queue has that of its type's policy."""
+        by_type = {} if policies is None else policies.types.queues
+        return sorted({kind.queue or by_type.get(name, DEFAULT_QUEUE) for name, kind in self.kinds.items()})
 
 
 def _place(kind: Kind[..., Any]) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import Context, copy_context
 from inspect import isawaitable
 from typing import Any, TypeVar
@@ -20,8 +21,15 @@ def shared_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="event-loop", daemon=True).start()
+            threading.Thread(target=_keep_running, args=(loop,), name="event-loop", daemon=True).start()
         return _loops[os.getpid()]
+
+
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    """A handler's subtask that exits stops the loop. Whoever awaits that task still gets its error."""
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 def wait_for(awaitable: Awaitable[T], context: Context | None = None) -> T:

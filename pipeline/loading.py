@@ -24,7 +24,7 @@ def load_app(path: str) -> App:
         sys.path.insert(0, str(Path.cwd()))
     try:
         found: object = importlib.import_module(module_name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise _import_failure(module_name, error) from None
 
     apps = [name for name, value in vars(found).items() if isinstance(value, App)]
@@ -36,7 +36,7 @@ def load_app(path: str) -> App:
     return found
 
 
-def _import_failure(module_name: str, error: Exception) -> SetupError:
+def _import_failure(module_name: str, error: BaseException) -> SetupError:
     if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
         return SetupError(
             f"There is no module {module_name!r} in {Path.cwd()} or on Python's path. "

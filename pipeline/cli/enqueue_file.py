@@ -97,8 +97,12 @@ def _breaches(app: App, records: dict[int, Enqueue]) -> Iterator[tuple[int, str]
         goes_to_blob_store = (
             settings.blob_store and len(record.payload or b"") > settings.blob_threshold_bytes
         )
-        sent = replace(record, payload=b"{}") if goes_to_blob_store and not record.batch else record
-        if rejection := limits.check(sent, policies.for_queue(policies.queue_of(record)), now):
+        sent, violation = (
+            policies.types.complete(record) if policies.reads_payload(record.type) else (record, None)
+        )
+        if goes_to_blob_store and not record.batch:
+            sent = replace(sent, payload=b"{}")
+        if rejection := limits.check(sent, policies.for_queue(policies.queue_of(record)), now) or violation:
             yield number, f"{rejection.reason}: {rejection.message}"
 
 

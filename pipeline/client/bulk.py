@@ -1,13 +1,17 @@
 """Sends many jobs, many to a record."""
 
 import asyncio
+import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from pipeline.background import Background
 from pipeline.client.handle_list import HandleList
 from pipeline.client.handles import Handle
 from pipeline.client.link import NotStored
@@ -45,12 +49,19 @@ def send_bulk(
 ) -> Sequence[Handle[R]]:
     """`loop` is the caller's, if it has one: its async hooks belong there."""
     bulk = _Bulk(sender, atomic=atomic)
+    may_linger = not atomic and not isinstance(jobs, Sized) and sender.connection.substitute is None
     try:
-        for job in _after_hooks(sender, jobs, loop):
-            bulk.add(job)
-    except Exception:
+        with bulk.flushing() if may_linger else nullcontext():
+            for job in _after_hooks(sender, jobs, loop):
+                with bulk.lock:
+                    bulk.add(job)
+    except Exception as error:
         if not atomic:  # like a loop of single enqueues, it keeps what came before the error
             bulk.finish()
+            try:
+                bulk.outcome()
+            except BulkEnqueueFailed as failure:
+                raise failure from error
         raise
     bulk.finish()
     return bulk.outcome()
@@ -86,6 +97,24 @@ class _Bulk:
         self._unsent: list[PreparedJob[Any]] = []
         self._rejected: list[tuple[PreparedJob[Any], Rejected]] = []
         self._failure: NotStored | None = None
+        self.lock = threading.Lock()
+
+    @contextmanager
+    def flushing(self) -> Iterator[None]:
+        """An iterator may block for long, and the jobs that it has given must not wait for its next."""
+        background, context = Background(), copy_context()  # the trace context is the caller's
+
+        def flush_if_due() -> None:
+            with self.lock:
+                if time.monotonic() > self._flush_at:
+                    context.run(self._flush)
+
+        background.repeat("bulk", flush_if_due, _CHUNK_SECONDS)
+        try:
+            yield
+        finally:
+            background.stop()
+        background.check()
 
     def add(self, job: PreparedJob[Any]) -> None:
         if self._failure is not None:  # each further chunk would only wait out a timeout of its own

@@ -121,8 +121,13 @@ class Admission:
             self._trusted_until = time.monotonic() + _TRUST_POLICIES_SECONDS
             typed, violation = _typed(record, policies)
         if violation is not None:
-            raise error_for(violation)
+            raise error_for(self._before_contract(typed, policies) or violation)
         return typed
+
+    def _before_contract(self, record: Enqueue, policies: PolicyBook) -> Rejection | None:
+        """The processor's earlier checks. The size is left out, since the payload may go to a blob store."""
+        rejection = self._check(_addressed(record, policies, 0), policies)
+        return None if rejection is None or rejection.reason == "PayloadTooLarge" else rejection
 
     def _check(self, record: Enqueue, policies: PolicyBook) -> Rejection | None:
         return limits.check(record, policies.for_queue(record.queue or ""), self._link.now_ms())

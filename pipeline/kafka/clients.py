@@ -97,8 +97,10 @@ def _make(
     client: Callable[[dict[str, Any]], Client], settings: Settings, tuning: Properties, required: Properties
 ) -> Client:
     address = {"bootstrap.servers": settings.bootstrap_servers, "client.id": "pipeline"}
+    # By default a mere look at a topic makes the broker create it, with settings that lose jobs.
+    always = {"allow.auto.create.topics": False}
     try:
-        return client({**address, **_TUNING, **tuning, **settings.kafka, **required})
+        return client({**address, **_TUNING, **tuning, **settings.kafka, **always, **required})
     except KafkaException as error:
         raise InvalidOption(
             f"librdkafka refuses its settings: {error_of(error).str()}. Correct PIPELINE_KAFKA__*."

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from uuid_utils import uuid7
 
 from pipeline.kinds.checks import check_name
@@ -49,7 +49,10 @@ class Template(NamedTuple):
                 fields[name] = {**(self.record.custom or {}), **value} or None
             elif name == "budgets":
                 fields[name] = tuple(budget.use for budget in value)
-            elif name in ("backoff", "retention", "batch"):
+            elif name == "retention":
+                given = {key: length for key, length in asdict(value.policy).items() if length is not None}
+                fields[name] = replace(self.record.retention or value.policy, **given)
+            elif name in ("backoff", "batch"):
                 fields[name] = value.policy
                 if name == "batch" and not isinstance(value.key, str | None):
                     derived_keys[name] = value.key

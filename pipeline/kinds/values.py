@@ -80,7 +80,7 @@ class Backoff:
 
 @dataclass(frozen=True, slots=True)
 class Retention:
-    """How long a finished job is kept. `dead` covers cancelled jobs too. One left out follows policy."""
+    """How long a finished job is kept. `dead` covers cancelled jobs too. One left out is inherited."""
 
     completed: Duration | None = None
     dead: Duration | None = None

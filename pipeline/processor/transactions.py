@@ -92,12 +92,16 @@ class Transactions:
         del self._producer
 
     def _hear_deliveries(self) -> None:
-        with suppress(KafkaException):  # a fenced producer raises its fatal error here once more
+        # A fenced producer raises its fatal error here once more: as a SystemError, if a callback follows.
+        with suppress(KafkaException, SystemError):
             self._producer.poll(0)
 
     def _check_restore(self, written: int) -> None:
         """Only a write shows where `state` ends. A deposed leader may have named an earlier offset."""
-        self._producer.flush(TRANSACTION_TIMEOUT_SECONDS)
+        try:
+            self._producer.flush(TRANSACTION_TIMEOUT_SECONDS)
+        except SystemError as error:
+            raise error.__cause__ or error from None
         last = None if self._last is None or self._last.error() else self._last.offset()
         if last is None or last + 1 - written != self.restored_to:
             problem = f"{self._state_topic} was restored to offset {self.restored_to}, and may not end there"

@@ -68,6 +68,8 @@ class Worker:
             self._await_namespace(namespace, stop)
             if stop.is_set():
                 return
+            if not self.options.queues:
+                self.queues = self.app._catalog.queues(namespace.policies)
             for queue in self.queues:
                 if rejection := check_queue(namespace.policies.for_queue(queue)):
                     raise error_for(rejection)
@@ -205,6 +207,12 @@ class Worker:
         self._wait(
             lambda: all(session.has_left for session in agenda.sessions.values()), _LAST_REPORT_SECONDS
         )
+        if not all(session.has_left for session in agenda.sessions.values()):
+            log.error(
+                "Kafka has not acknowledged this worker's last report. Jobs whose outcomes it has missed "
+                "will run again after the lease.",
+                extra={"event": "last_report_lost", "worker": self.id},
+            )
 
     def _wait(self, is_over: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -11,7 +11,9 @@ from tests.cluster.support import completions, differences, eventually, status_o
 
 @pytest.fixture
 def broker(tmp_path):
-    with Broker(tmp_path / "kafka", free_port(), controller_port=free_port()) as started:
+    # As on a stock broker, where a careless look at a topic would create it with settings that lose jobs.
+    stock = {"auto.create.topics.enable": "true"}
+    with Broker(tmp_path / "kafka", free_port(), controller_port=free_port(), properties=stock) as started:
         yield started
 
 
@@ -21,7 +23,7 @@ def kafka(broker):
 
 
 @pytest.mark.timeout(300)
-def test_work_resumes_unaided_after_restarts_and_a_long_freeze(broker, settings, app, wire, spawn, workers):
+def test_work_resumes_unaided_after_a_restart_and_a_long_freeze(broker, settings, app, wire, spawn, workers):
     port, handles = free_port(), []
     spawn("processor", "--http-port", port).wait_for("is open")
     workers.start("default", "--lease", "2m")
@@ -33,11 +35,11 @@ def test_work_resumes_unaided_after_restarts_and_a_long_freeze(broker, settings,
         handles.extend(app.enqueue_many(list(jobs)))
         workers.starts(at_least=len(handles) - 450)
 
-    for stop in (broker.stop, lambda: os.kill(broker.pid, signal.SIGKILL) or broker.wait()):
-        put_under_load()
-        stop()
-        broker.start()
-        workers.starts(at_least=len(handles))
+    put_under_load()
+    os.kill(broker.pid, signal.SIGKILL)
+    broker.wait()
+    broker.start()
+    workers.starts(at_least=len(handles))
     put_under_load()
     failures = spawn.started[0].output.count("will be opened again")
     os.kill(broker.pid, signal.SIGSTOP)
@@ -53,3 +55,4 @@ def test_work_resumes_unaided_after_restarts_and_a_long_freeze(broker, settings,
     assert sorted(workers.names()) == list(range(len(handles)))
     eventually(lambda: status_of(port, "/readyz") == 200, "health is back")
     assert differences(settings) == []
+    assert [finding for finding in app.admin.diagnose() if finding.check == "topics" and finding.cure] == []

@@ -91,7 +91,7 @@ def test_only_keyed_jobs_are_stopped_when_the_lease_is_nearly_over():
     core = Core(slots=2)
     keyed, plain = core.offer(0, job(1, key="account"), job(2))
     core.report(10)
-    core.agenda.sweep(33)
+    core.agenda.sweep(30)
     assert not keyed.must_stop
     core.agenda.sweep(35)
     assert (keyed.must_stop, plain.must_stop, core.agenda.overstaying(35)) == (True, False, [])

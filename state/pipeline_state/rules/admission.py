@@ -29,7 +29,7 @@ def admit(state: State, enqueue: Enqueue, job_id: str, policy: QueuePolicy, orig
     if enqueue.batch is not None:
         first, key = open_batch(enqueue.payload, enqueue.encoding, enqueue.batch)
         enqueue = replace(enqueue, payload=first.payload, batch=replace(enqueue.batch, key=key))
-        if folded := _fold(state, enqueue, job_id, key, policy, now):
+        if folded := _fold(state, enqueue, job_id, key, policy, origin.at, now):
             return folded
     if policy.max_queue_depth is not None and queue.depth >= policy.max_queue_depth:
         return reject(enqueue, job_id, queue.name, queue_full(policy), now)
@@ -100,12 +100,17 @@ def _duplicate(state: State, enqueue: Enqueue, job_id: str, queue: str, existing
 
 
 def _fold(
-    state: State, enqueue: Enqueue, job_id: str, key: str, policy: QueuePolicy, now: int
+    state: State, enqueue: Enqueue, job_id: str, key: str, policy: QueuePolicy, sent_at: int, now: int
 ) -> Fact | None:
     job = claims.open_batch_job(state, policy.name, enqueue.type, key)
     if job is None or job.options.batch is None or enqueue.batch is None:
         return None
     if (job.encoding, job.key, job.options.batch.path) != (enqueue.encoding, enqueue.key, enqueue.batch.path):
+        return None
+    # One that asks for another wait starts a batch of its own, or it would run early or late.
+    ready_at = due_at(replace(enqueue, batch=job.options.batch), sent_at)
+    is_due_alike = ready_at == job.ready_at or max(ready_at, job.ready_at) <= now
+    if not is_due_alike and ready_at - sent_at != job.ready_at - job.enqueued_at:
         return None
     joined = fold(state.payload(job) or b"", enqueue.payload or b"", job.encoding, job.options.batch)
     if joined.items > job.options.batch.limit or len(joined.payload) > policy.max_payload_bytes:

@@ -99,6 +99,8 @@ def _nested_problem(enqueue: Enqueue) -> str | None:
     for name, label in (enqueue.custom or {}).items():
         if isinstance(label, float) and not math.isfinite(label):
             return f"custom value {quoted(name)} must be a finite number, but received {label}"
+        if isinstance(label, int) and not -(2**63) <= label < 2**63:
+            return f"custom value {quoted(name)} must fit 64 bits: give a larger number as a string"
     if problem := uses_problem(enqueue.budgets or ()):
         return problem
     return None if enqueue.backoff is None else backoff_problem(enqueue.backoff)

@@ -88,6 +88,8 @@ def _job_problem(job: ScheduledJob) -> str | None:
         return "its job's payload is JSON: for other bytes, give payload_base64 and encoding in its place"
     if job.payload is not None and not fits_toml(job.payload):
         return "its job's payload may hold only finite numbers, and integers of 64 bits"
+    if job.idempotency_key is not None:
+        return "its job's idempotency_key would make later ticks duplicates of the first: unset it"
     enqueue = job.as_enqueue()
     if (size := len(enqueue.payload or b"")) > MAX_PAYLOAD_BYTES:
         return f"its job's payload may have {MAX_PAYLOAD_BYTES:,} bytes, but has {size:,}: pass a reference"
