@@ -104,10 +104,15 @@ def instant(flag: str, text: str, *, future: bool = False) -> datetime:
 
 
 def pairs(flag: str, values: Sequence[str]) -> dict[str, str]:
-    for value in values:
-        if "=" not in value:
-            raise UsageError(str(invalid_option(flag, "a name, = and a value", value)))
-    return dict(value.split("=", 1) for value in values)
+    found: dict[str, str] = {}
+    for entry in values:
+        name, sign, value = entry.partition("=")
+        if not sign:
+            raise UsageError(str(invalid_option(flag, "a name, = and a value", entry)))
+        if name in found:
+            raise UsageError(str(invalid_option(flag, "one value for each name", entry)))
+        found[name] = value
+    return found
 
 
 def priority_of(text: str | None) -> Any:

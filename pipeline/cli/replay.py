@@ -37,6 +37,7 @@ from pipeline.cli.output import (
     warn,
 )
 from pipeline.cli.reporting import YOU, Author
+from pipeline.kinds.checks import check_name
 from pipeline.kinds.durations import to_datetime
 from pipeline.logs import plain
 from pipeline_state.lifecycle import STATES
@@ -72,6 +73,9 @@ def replay(
     moment = None if at is None else instant("--at", at)
     with usage():
         wanted = job_filter({**filters.keywords(), "id": job})
+        for flag, text in (("--actor", author.actor), ("--reason", author.reason)):
+            if text is not None:
+                check_name(flag, text)
     if not enqueue and (to is not None or all or dry_run or author != YOU):
         raise UsageError("--to, --all, --dry-run, --actor and --reason go with --enqueue. Add it.")
     if enqueue and wanted == EVERY_JOB and not all:
@@ -88,7 +92,7 @@ def replay(
                     target.settings(), app, actor=author.actor or user_name(), reason=author.reason
                 )
                 copies = (copier.rehearse if dry_run else copier.send)(islice(_after(bar, jobs), limit))
-                status = _report_copies(copies, app.settings.namespace, dry_run, json)
+                status = _report_copies(copies, app.settings.namespace, dry_run, json, wanted.ids or ())
         elif json:
             documents = map(job_document, islice(_after(bar, jobs), limit))
             sys.stdout.writelines(f"{as_json(document)}\n" for document in documents)
@@ -109,10 +113,13 @@ def _after(bar: ProgressBar, jobs: Replay) -> Iterator[Replayed]:
 
 def _print_tables(jobs: Replay, bar: ProgressBar, moment: datetime | None, limit: int) -> None:
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    removed = 0
 
     def counting() -> Iterator[Replayed]:
+        nonlocal removed
         for replayed in jobs.unordered():
             counts[replayed.job.queue][replayed.job.state] += 1
+            removed += replayed.removed
             yield replayed
 
     first = nsmallest(limit, counting(), key=lambda replayed: (replayed.job.queue, replayed.job.arrival))
@@ -131,6 +138,8 @@ def _print_tables(jobs: Replay, bar: ProgressBar, moment: datetime | None, limit
         say("")
     when = "" if moment is None else f" at {local_time(moment)}"
     say(f"{counted(total, 'job')}{when}, from {counted(jobs.facts, 'fact')}.")
+    if removed:
+        remark(f"This counts {counted(removed, 'job')} that had been removed, by a delete or by retention.")
 
 
 def _row(replayed: Replayed) -> list[Cell]:
@@ -138,6 +147,7 @@ def _row(replayed: Replayed) -> list[Cell]:
     error = job.errors[-1] if job.errors and job.state != "completed" else None
     notes = [
         "partial" * replayed.partial,
+        "removed" * replayed.removed,
         f"due {local_time(to_datetime(job.ready_at))}" if job.state in ("scheduled", "retrying") else None,
         f"on {job.worker}" if job.state == "running" else None,
         job.cause if job.cause in ("expired", "worker_lost") else None,
@@ -148,9 +158,13 @@ def _row(replayed: Replayed) -> list[Cell]:
     return [job.id, job.queue, job.type, state_cell(job.state), job.attempts, enqueued, note]
 
 
-def _report_copies(copies: Iterable[Copy], namespace: str, dry_run: bool, json: bool) -> int:
+def _report_copies(
+    copies: Iterable[Copy], namespace: str, dry_run: bool, json: bool, ids: Iterable[str]
+) -> int:
     sent = skipped = 0
+    unseen = dict.fromkeys(ids)
     for copy in copies:
+        unseen.pop(copy.original_id, None)
         sent, skipped = sent + (copy.problem is None), skipped + (copy.problem is not None)
         if json:
             print_json(copy)
@@ -161,7 +175,9 @@ def _report_copies(copies: Iterable[Copy], namespace: str, dry_run: bool, json: 
             warn(f"Job {copy.original_id} is skipped: {copy.problem}")
     done = f"{counted(sent, 'job')} {'would be ' * dry_run}enqueued again in the namespace {namespace!r}"
     (remark if json else say)(f"{done}, and {skipped:,} skipped." if skipped else f"{done}.")
-    return 1 if skipped else 0
+    for job_id in unseen:
+        complain(f"Job {job_id!r} is not among them. Check its id, the filters and --limit.")
+    return 1 if skipped or unseen else 0
 
 
 def _report_flaws(jobs: Replay) -> int:

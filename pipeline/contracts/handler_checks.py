@@ -38,7 +38,9 @@ def check_stored_jobs(app: App) -> Iterator[Problem]:
     """Loads the arguments of each job that may still run, as a worker would. It needs a processor."""
     kinds = app._catalog.kinds
     counts, examples = Counter[str](), dict[str, str]()
-    for job in app.admin.iter_jobs(type=list(kinds), state=_MAY_STILL_RUN):
+    for job in app.admin.iter_jobs(state=_MAY_STILL_RUN):
+        if job.type not in kinds:  # a filter takes only 100 types
+            continue
         try:
             if job.omitted or job.payload is None or isinstance(job.payload, Payload):
                 payload = _stored_payload(app, job.id, job.queue)

@@ -4,10 +4,12 @@ import time
 from collections import Counter as Tally
 from collections.abc import Iterator
 from operator import attrgetter
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
 
+from pipeline import errors
 from pipeline.processor.processor import Processor
 from pipeline.processor.shard import Shard
 from pipeline.telemetry.lag import LagWatch
@@ -17,6 +19,7 @@ from pipeline_state.admin.requests import ListQueues
 from pipeline_state.admin.visit import Visit
 from pipeline_state.effects import Effects
 from pipeline_state.engine import Engine
+from pipeline_state.records.jobs import Cause
 
 _SUMMARISE_SECONDS = 0.5
 _STEP_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -33,6 +36,10 @@ class ProcessorMetrics:
         )
         self._deaths = Counter("pipeline_dead_jobs", "Jobs that died.", ["queue", "cause"], registry=registry)
         self._rejections = Counter("pipeline_rejections", "Records refused.", ["reason"], registry=registry)
+        # `increase` misses a series' first event unless the series was there before, at zero.
+        for name, kind in vars(errors).items():
+            if isinstance(kind, type) and errors.Rejected in kind.__mro__[1:] and not name.startswith("_"):
+                self._rejections.labels(name)
         self._steps = Histogram(
             "pipeline_step_seconds",
             "Steps that recorded facts or made offers.",
@@ -97,6 +104,9 @@ class ProcessorMetrics:
         if time.monotonic() >= self._summaries.get(shard.number, (0, []))[0] + _SUMMARISE_SECONDS:
             self._restores.labels(shard.number).set(shard.restore_seconds)
             self._summaries[shard.number] = (time.monotonic(), list(_summarise(engine)))
+            for queue in engine.state.queues:
+                for cause in get_args(Cause):
+                    self._deaths.labels(queue, cause)
 
 
 def _summarise(engine: Engine) -> Iterator[QueueSummary]:
