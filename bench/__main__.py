@@ -14,6 +14,8 @@ from rich.table import Table
 
 from bench import scale
 from bench.budgets import throttled
+from bench.model_cost import rules_cost
+from bench.operators import operators
 from bench.ours import Ours
 from bench.peers import Celery, Dramatiq, Taskiq
 from bench.trials import RATE, Figures, drain, end_to_end, latency, single_calls
@@ -44,6 +46,8 @@ ALONE: dict[str, Rows] = {
     "restart": {"1,000,000 waiting": partial(scale.restart, 1_000_000)},
     "hand-over": {"SIGTERM": partial(scale.hand_over, False), "SIGKILL": partial(scale.hand_over, True)},
     "throttled": {"500,000 over 10,000 customers": partial(throttled, 500_000, 10_000, 50_000)},
+    "operators": {"1,000,000 jobs, 100,000 dead": partial(operators, 1_000_000, 100_000)},
+    "model-cost": {"whole": partial(rules_cost, False), "stripped": partial(rules_cost, True)},
     "idle": {"100 queues, 50 workers": partial(scale.idle, 50)},
     "urgent": {"during a bulk of 500,000": partial(scale.urgent_in_a_flood, 500_000)},
     "scheduled": {"among 200,000": partial(scale.due_among_scheduled, 200_000)},

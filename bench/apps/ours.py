@@ -27,8 +27,12 @@ def stumble(job: dict[str, Any]) -> None:
 
 
 _urgent, _tomorrow, _soon = noop.using(priority="high"), noop.using(delay="1d"), noop.using(delay="1s")
+_stored = noop.using(queue="reports")  # on the same shard as `default`, with no worker
+_expired = _stored.using(expires="1ms")
 
 SHAPES = {
+    "stored": lambda number: _stored.prepare(argument(number)),
+    "expired": lambda number: _expired.prepare(argument(number)),
     "plain": lambda number: noop.prepare(argument(number)),
     "urgent": lambda number: _urgent.prepare(argument(number)),
     "tomorrow": lambda number: _tomorrow.prepare(argument(number)),

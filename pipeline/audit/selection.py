@@ -7,6 +7,7 @@ from pipeline.errors import InvalidOption
 from pipeline_state.admin.filters import Matcher
 from pipeline_state.admin.requests import JobFilter
 from pipeline_state.admin.visit import BadRequest
+from pipeline_state.contracts.encodings import is_avro
 from pipeline_state.records.facts import Fact
 from pipeline_state.records.jobs import Job
 
@@ -49,9 +50,9 @@ class Selection:
         return newborn.options.batch is not None or self._at_enqueue.matches(newborn)
 
     def is_blind_to(self, replayed: Replayed) -> bool:
-        """Whether the job might match, if only history had its payload."""
+        """Whether the job might match, if only its payload could be read from history."""
         job = replayed.job
-        is_hidden = replayed.lacks_payload or job.options.blob is not None
+        is_hidden = replayed.lacks_payload or job.options.blob is not None or is_avro(job.encoding)
         return is_hidden and bool(self.wanted.payload) and self._apart_from_payload.matches(job)
 
 

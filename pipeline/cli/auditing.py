@@ -67,6 +67,6 @@ def note_aging(history: History, queues: list[str] | None, consequence: str) -> 
 def note_blind_jobs(count: int) -> None:
     if count:
         warn(
-            f"--payload could not be tested on {counted(count, 'job')}: history lacks a payload that is in "
-            "the blob store, or whose queue sets history_payloads = false."
+            f"--payload could not be tested on {counted(count, 'job')}: it cannot read a payload that is in "
+            "Avro or in the blob store, or whose queue sets history_payloads = false."
         )

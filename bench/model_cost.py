@@ -1,0 +1,58 @@
+"""What the job model costs a plain job in the rules, against the same rules with its checks taken out."""
+
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from unittest.mock import patch
+
+from msgspec import json
+from uuid_utils import uuid7
+
+from bench.tally import argument
+from bench.trials import Figures
+from pipeline_state import claims, intake
+from pipeline_state.engine import Engine
+from pipeline_state.namespace import LocalNamespace
+from pipeline_state.records.commands import Enqueue, Origin, Outcome, Report
+from pipeline_state.records.options import JSON
+from pipeline_state.store.rocks import RocksDisk
+
+_STEPS, _JOBS_PER_STEP, _NOW = 40, 500, 1_800_000_000_000
+
+
+def rules_cost(stripped: bool) -> Figures:
+    """One job to a record, so that each goes through admission itself. No Kafka, and no codec."""
+    with ExitStack() as stack:
+        if stripped:
+            for module, name in ((intake, "check_job"), (intake, "check_request"), (claims, "has_claims")):
+                stack.enter_context(patch.object(module, name, lambda *_: None))
+        disk = stack.enter_context(
+            closing(RocksDisk(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+        )
+        engine, tokens, seconds = Engine(disk, LocalNamespace(), _NOW), [], 0.0
+        for step in range(1, _STEPS + 1):
+            commands = [_report(step, tokens), *map(_job, range(_JOBS_PER_STEP))]
+            began = time.thread_time()
+            engine.begin(_NOW, {"default": 1})
+            for command in commands:
+                engine.handle(command, Origin("input", 0, 0, _NOW))
+            tokens = [job.token for _, _, offer in engine.finish().offers for job in offer.jobs]
+            engine.state.store.flush(engine.state.store.changes())
+            seconds += time.thread_time() - began
+        return {"µs/job": seconds * 1e6 / engine.state.queues["default"].counts["completed"]}
+
+
+def _job(number: int) -> Enqueue:
+    return Enqueue(id=str(uuid7()), type="noop", payload=json.encode(argument(number)), encoding=JSON)
+
+
+def _report(number: int, tokens: list[int]) -> Report:
+    return Report(
+        worker="worker",
+        queue="default",
+        number=number,
+        partitions={"normal": [0]},
+        free_slots=_JOBS_PER_STEP,
+        outcomes=[Outcome(token, "completed", _NOW, _NOW) for token in tokens],
+    )
