@@ -221,3 +221,15 @@ def test_a_body_saved_with_a_byte_order_mark_reads_the_same(site, http):
     assert http.post("/api/jobs", content=as_saved, headers=headers).status_code == 201
     assert http.post("/api/jobs/delete", content=as_saved, headers=headers).json()["changed"] == 1
     assert http.post("/api/jobs", content=as_saved).status_code == 415
+
+
+def test_a_dry_run_in_the_wrong_place_is_refused_and_deletes_nothing(site, http):
+    job_type, _ = site.waiting_jobs(2)
+    refusals = [
+        http.post("/api/jobs/delete?dry_run=true", json={"type": job_type}),
+        http.post("/api/queues/idle/purge?dry_run=true", json={}),
+        http.request("DELETE", "/api/queues/idle", json={"dry_run": True}),
+    ]
+    assert [each.status_code for each in refusals] == [422, 422, 422]
+    assert [each.json()["fields"]["field"] for each in refusals] == ["dry_run", "dry_run", "body"]
+    assert site.app.admin.count(type=job_type) == 2
