@@ -1,6 +1,7 @@
 """The whole installation. Whatever it starts ends with it, even if this process is killed."""
 
 import signal
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from faults.chaos.brokers import Brokers
 from faults.chaos.proxy import Proxy
 from faults.chaos.services import Service
 from faults.workload import policies_for
-from pipeline import App
+from pipeline import App, Unavailable
 from pipeline.background import Background
 from pipeline.kafka.setup import create_namespace
 
@@ -24,7 +25,7 @@ CLIENT = "client"
 
 _CHILD_PROCESSES = 3
 _NAMESPACE = "chaos"
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 120
 
 
 class Rig:
@@ -60,7 +61,15 @@ class Rig:
         policies = msgspec.to_builtins(policies_for(QUEUES, has_schedule=has_schedule))
         file = self.folder / "pipeline.toml"
         file.write_text(tomli_w.dumps(policies))
-        self.app.admin.using(timeout=_PATIENCE_SECONDS).apply(file, prune=True)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                self.app.admin.apply(file, prune=True)
+                return
+            except Unavailable:  # leaders still move for a while after a fault
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(1)
 
     def end_services(self) -> None:
         self.background.stop()

@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from faults.checker import report
+from faults.simulation.scenario import Scenario
+
+SEEDS = 250
+
+
+@pytest.mark.timeout(600)  # it takes only CPU, of which a loaded machine has little
+def test_the_promises_hold_under_every_sort_of_fault():
+    faults, facts = Counter(), Counter()
+    for seed in range(SEEDS):
+        scenario = Scenario(seed)
+        violations = scenario.run()
+        assert not violations, f"python -m faults.simulation --seed {seed}\n{report(violations)}"
+        faults += scenario.world.faults
+        facts.update(fact.cause or fact.fact for fact in scenario.world.evidence.facts)
+    assert faults.keys() >= set(scenario.fault_names)
+    assert facts.keys() >= {
+        "lost",
+        "handed_back",
+        "duplicate",
+        "cancel_requested",
+        "snoozed",
+        "schedule_fired",
+    }
+    assert facts.keys() >= {"expired", "worker_lost", "attempts_exhausted", "rollback_due", "removed"}
+
+
+def test_a_seed_runs_the_same_way_in_any_process():
+    def trace(hash_seed):
+        return subprocess.run(
+            [sys.executable, "-m", "faults.simulation", "--seed", "7"],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+            capture_output=True,
+            text=True,
+            check=True,
+        ).stdout.partition("1 seeds")[0]
+
+    first = trace("1")
+    assert "FAULT" in first
+    assert trace("2") == first
