@@ -1,0 +1,120 @@
+"""The simulation must find a bug that is planted in production code, and name the promise that it breaks."""
+
+import pytest
+
+from faults.simulation.scenario import Scenario
+from pipeline.processor.clock import BrokerClock
+from pipeline.processor.inbox import Inbox
+from pipeline.processor.restoring import Restorer
+from pipeline.processor.routing import Router
+from pipeline.worker import session
+from pipeline.worker.agenda import Agenda
+from pipeline_state.delivery.crew import Crew, Crews
+from pipeline_state.delivery.dispatch import _Taker
+from pipeline_state.delivery.leases import Leases
+from pipeline_state.schedules.scheduler import Scheduler
+
+MOST_SEEDS = 400
+
+
+def wrap(patch, owner, name, around):
+    original = getattr(owner, name)
+    patch.setattr(owner, name, lambda *arguments, **options: around(original, *arguments, **options))
+
+
+def the_checkpoint_counts_input_that_was_only_fetched(patch):
+    def offsets(original, inbox):
+        fetched = {(feed.topic, feed.partition): len(feed._records) for feed in inbox.feeds}
+        return {partition: offset + fetched[partition] for partition, offset in original(inbox).items()}
+
+    wrap(patch, Inbox, "offsets", offsets)
+
+
+def a_restored_shard_forgets_its_tokens(patch):
+    def forget(original, crews, store):
+        original(crews, store)
+        crews.by_queue.clear()
+
+    wrap(patch, Crews, "__init__", forget)
+
+
+def leases_expire_early(patch):
+    wrap(patch, Leases, "_expire", lambda original, leases, at: original(leases, at + 700))
+
+
+def low_priorities_go_first(patch):
+    def reverse(original, taker, *arguments):
+        original(taker, *arguments)
+        taker._partitions = dict(reversed(taker._partitions.items()))
+
+    wrap(patch, _Taker, "__init__", reverse)
+
+
+def a_busy_worker_asks_for_nothing(patch):
+    def ask(original, own, now, free_slots, *others):
+        return original(own, now, 0, 0, 0) if own.runs else original(own, now, free_slots, *others)
+
+    wrap(patch, session.Session, "report", ask)
+
+
+def a_worker_that_is_cut_off_goes_on_with_keyed_jobs(patch):
+    patch.setattr(Agenda, "_lease_used", lambda *_: 0)
+
+
+def a_timed_out_handler_gives_up_its_key(patch):
+    patch.setattr(Crew, "let_linger", Crew.drop)
+
+
+def the_clock_runs_ahead(patch):
+    wrap(patch, BrokerClock, "now", lambda original, clock: original(clock) + 100)
+
+
+def an_old_disk_is_trusted(patch):
+    patch.setattr(Restorer, "_doubt", lambda *_: None)
+
+
+def a_bad_record_stops_the_shard(patch):
+    def refuse(_router, _record, _origin, error):
+        raise error
+
+    patch.setattr(Router, "_refuse", refuse)
+
+
+def a_restored_shard_forgets_what_is_in_use(patch):
+    def forget(original, crews, store):
+        original(crews, store)
+        for crew in crews.by_queue.values():
+            crew.in_use.clear()
+
+    wrap(patch, Crews, "__init__", forget)
+
+
+def every_shard_fires_a_schedule(patch):
+    def follow(original, scheduler):
+        scheduler._is_home = lambda _: True
+        original(scheduler)
+
+    wrap(patch, Scheduler, "_follow_policies", follow)
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("plant", "check"),
+    [
+        (the_checkpoint_counts_input_that_was_only_fetched, "lost"),
+        (a_restored_shard_forgets_its_tokens, "second start"),
+        (leases_expire_early, "lease cut short"),
+        (low_priorities_go_first, "overtaken"),
+        (a_busy_worker_asks_for_nothing, "idle worker"),
+        (a_worker_that_is_cut_off_goes_on_with_keyed_jobs, "overlap"),
+        (a_timed_out_handler_gives_up_its_key, "overlap"),
+        (the_clock_runs_ahead, "early start"),
+        (an_old_disk_is_trusted, "state differs"),
+        (a_bad_record_stops_the_shard, "crash"),
+        (a_restored_shard_forgets_what_is_in_use, "over concurrency"),
+        (every_shard_fires_a_schedule, "tick"),
+    ],
+)
+def test_a_planted_bug_is_found(monkeypatch, plant, check):
+    plant(monkeypatch)
+    assert any(violation.check == check for seed in range(MOST_SEEDS) for violation in Scenario(seed).run())
