@@ -107,3 +107,14 @@ def test_ordering_keys_and_workers_that_state_demand_are_refused():
     worker = shard.worker()
     assert worker.take() == []
     assert 'delivery = "open"' in worker.notices[-1].refusal.message
+
+
+def test_a_consumer_that_runs_a_job_is_not_taken_for_a_silent_or_missing_worker():
+    shard = OpenShard(window=2)
+    shard.enqueue_all("abc")
+    shard.start()
+    shard.advance(3 * SECOND)
+    [worker] = shard.admin("list_workers").workers
+    assert (worker.live, worker.buckets) == (True, ["high", "normal", "low"])
+    assert [queue.workers for queue in shard.admin("list_queues").queues] == [1]
+    assert [wait.reason for wait in shard.admin("show_job", id="c").waits] == ["in_backlog"]

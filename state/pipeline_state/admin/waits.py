@@ -109,7 +109,7 @@ def _queue_waits(journal: Journal, job: Job) -> Iterator[Wait]:
         yield Wait(reason="topics_unavailable", message=message)
     bucket = bucket_of(job.priority)
     workers = journal.state.crews.of(job.queue).live_workers(journal.now)
-    if not any(worker.report is not None and worker.report.partitions.get(bucket) for worker in workers):
+    if not any(worker.serves(bucket) for worker in workers):
         lack = (
             f"no worker of queue {name} reads its {bucket} bucket"
             if workers

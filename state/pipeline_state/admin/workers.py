@@ -46,15 +46,14 @@ def _running_ids(visit: Visit, queue: str) -> defaultdict[str, list[str]]:
 
 
 def _summary(visit: Visit, queue: str, worker: Worker, running_ids: list[str]) -> WorkerSummary:
-    report = worker.report
     summary = WorkerSummary(
         id=worker.id,
         queue=queue,
         live=worker.is_live(visit.now),
-        reported_at=None if report is None else worker.reported_at,
+        reported_at=worker.reported_at or None,
         lease_ms=worker.lease_ms,
         lease_ends_at=worker.deadline,
-        buckets=[bucket for bucket in BUCKETS if report is not None and report.partitions.get(bucket)],
+        buckets=[bucket for bucket in BUCKETS if worker.serves(bucket)],
         free_slots=worker.free_slots,
         held=len(worker.tokens) - len(worker.lingering),
         stuck=len(worker.lingering),

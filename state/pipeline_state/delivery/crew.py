@@ -41,7 +41,13 @@ class Worker:
         return self.id.startswith(UNCLAIMED)
 
     def is_live(self, now: int) -> bool:
-        return self.report is not None and now - self.reported_at < min(DEMAND_LAPSES_MS, self.lease_ms)
+        if self.report is None:  # restored and not yet heard from, or a run in an open queue
+            return self.reported_at > 0 and now - self.reported_at < self.lease_ms
+        return now - self.reported_at < min(DEMAND_LAPSES_MS, self.lease_ms)
+
+    def serves(self, bucket: str) -> bool:
+        """A consumer of an open queue names no partitions, and reads every bucket."""
+        return self.reported_at > 0 if self.report is None else bool(self.report.partitions.get(bucket))
 
 
 class Crew:
