@@ -27,6 +27,7 @@ class Session:
         self.runs: dict[int, Run] = {}  # by token: waiting, running or lingering
         self.waiting = 0
         self.waiting_bytes = 0
+        self.late_offers = 0  # those that came when the floor had passed them
         self.outcomes: list[Outcome] = []
         self.running_news: dict[int, Running] = {}
         self.must_report = True
@@ -57,11 +58,9 @@ class Session:
             is_early = offer.follows is not None and offer.follows not in self._seen
             if is_early and now < arrived + _WAIT_FOR_EARLIER_OFFER_SECONDS:
                 self._early.append((offer, arrived))
-            elif (
-                offer.report in self._sent_at
-                and offer.jobs[0].token not in self._seen
-                and not self.is_leaving
-            ):
+            elif offer.report not in self._sent_at:
+                self.late_offers += 1
+            elif offer.jobs[0].token not in self._seen and not self.is_leaving:
                 runs += self._accept(offer, now)
         return runs
 

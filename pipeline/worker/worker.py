@@ -38,6 +38,7 @@ _LOOK_SECONDS = 0.05
 _NAMESPACE_PATIENCE_SECONDS = 10  # a processor that was started at the same time is creating it
 _FIRST_WARNING_SECONDS = 5
 _NEXT_WARNING_SECONDS = 30
+_MANY_LATE_OFFERS = 3
 _INTERRUPT_SECONDS = 1
 _LAST_REPORT_SECONDS = 5
 
@@ -181,6 +182,14 @@ class Worker:
             elif not session.partitions:
                 message = "Queue %r has no topics yet. The processor's log says why."
                 log.warning(message, queue, extra={"event": "no_topics"})
+            elif session.late_offers >= _MANY_LATE_OFFERS:
+                log.warning(
+                    "%d offers from queue %r came too late to start, after a third of the lease. "
+                    "Its processor or Kafka is overloaded: relieve them, or raise --lease.",
+                    *(session.late_offers, queue),
+                    extra={"event": "offers_late"},
+                )
+            session.late_offers = 0
 
     def _drain(self, desk: Desk) -> None:
         self.is_ready = False
