@@ -43,4 +43,4 @@ class Catalog:
 
 
 def _place(kind: Kind[..., Any]) -> str:
-    return f"{kind.handler.__module__}.{getattr(kind.handler, '__qualname__', kind.type)}"
+    return f"{kind._handler.__module__}.{getattr(kind._handler, '__qualname__', kind.type)}"

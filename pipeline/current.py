@@ -56,7 +56,7 @@ class RunningJob:
     @property
     def errors(self) -> tuple[ErrorInfo, ...]:
         """One for each failed attempt, oldest first."""
-        return tuple(map(ErrorInfo.of, self._offered.errors))
+        return tuple(map(ErrorInfo._of, self._offered.errors))
 
     @property
     def custom(self) -> Mapping[str, CustomValue]:

@@ -50,13 +50,13 @@ def worker_info(worker: answers.WorkerSummary) -> results.WorkerInfo:
 
 
 def listed_job(listed: answers.ListedJob) -> results.ListedJob:
-    job = results.ListedJob.of(listed.job)
+    job = results.ListedJob._of(listed.job)
     return replace(job, omitted=tuple(listed.omitted)) if listed.omitted else job
 
 
 def job_details(view: JobView, shown: answers.ShownJob, other_queues: list[str]) -> results.JobDetails:
     return replace(
-        results.JobDetails.of(view),
+        results.JobDetails._of(view),
         omitted=tuple(shown.omitted),
         waits=tuple(map(_wait, shown.waits)),
         options=to_builtins(shown.options) or {},

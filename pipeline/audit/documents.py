@@ -31,7 +31,7 @@ def fact_document(entry: Entry) -> dict[str, Any]:
     if fact.detail is not None:
         fields["detail"] = parsed(fact.detail.encode(), JSON)
     if fact.error is not None:
-        fields["error"] = ErrorInfo.of(fact.error)
+        fields["error"] = ErrorInfo._of(fact.error)
     return fields | {"shard": entry.shard, "offset": entry.offset}
 
 
@@ -52,7 +52,7 @@ def job_document(replayed: Replayed) -> dict[str, Any]:
         "max_attempts": job.options.max_attempts,
         "snoozes": job.snoozes,
         "losses": job.losses,
-        "errors": job.errors and tuple(map(ErrorInfo.of, job.errors)),
+        "errors": job.errors and tuple(map(ErrorInfo._of, job.errors)),
         "cause": job.cause,
         "reason": job.reason,
         "key": job.key,

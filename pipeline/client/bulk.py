@@ -124,7 +124,7 @@ class _Bulk:
         send_id = new_send_id() if job_id in self._seen_ids else self._send_id  # a repeat is a duplicate
         self._seen_ids.add(job_id)
         try:
-            record = self._admit(job.record, send_id)
+            record = self._admit(job._record, send_id)
         except Rejected as error:
             self._rejected.append((job, error))
             return

@@ -71,10 +71,10 @@ class Handle(Generic[R]):
         return self._result(await self._aask("result", timeout))
 
     def status(self, timeout: Timeout = None) -> JobInfo:
-        return JobInfo.of(self._view(self._ask("status", timeout)))
+        return JobInfo._of(self._view(self._ask("status", timeout)))
 
     async def astatus(self, timeout: Timeout = None) -> JobInfo:
-        return JobInfo.of(self._view(await self._aask("status", timeout)))
+        return JobInfo._of(self._view(await self._aask("status", timeout)))
 
     def cancel(self, timeout: Timeout = None) -> bool:
         """True if the job is cancelled, or will be once its handler stops."""
@@ -158,8 +158,8 @@ class Handle(Generic[R]):
     def _result(self, reply: Reply) -> R:
         view = self._view(reply)
         if view.state == "completed" and self._kind is not None:
-            return cast(R, self._kind.signature.decode_result(view.result))
-        job = JobInfo.of(view)
+            return cast(R, self._kind._signature.decode_result(view.result))
+        job = JobInfo._of(view)
         if job.state == "completed":
             return cast(R, job.result)
         if job.state == "cancelled":

@@ -25,7 +25,7 @@ class ErrorInfo:
     finished_at: datetime | None
 
     @classmethod
-    def of(cls, error: JobError) -> Self:
+    def _of(cls, error: JobError) -> Self:
         times = (_instant(error.started_at), _instant(error.finished_at))
         return cls(error.type, error.message, error.trace, error.worker, *times)
 
@@ -61,7 +61,7 @@ class JobInfo:
     cancel_requested: bool
 
     @classmethod
-    def of(cls, view: JobView) -> Self:
+    def _of(cls, view: JobView) -> Self:
         return cls(
             id=view.id,
             queue=view.queue,
@@ -72,7 +72,7 @@ class JobInfo:
             max_attempts=view.max_attempts,
             snoozes=view.snoozes,
             losses=view.losses,
-            errors=tuple(map(ErrorInfo.of, view.errors)),
+            errors=tuple(map(ErrorInfo._of, view.errors)),
             cause=view.cause,
             reason=view.reason,
             key=view.key,

@@ -46,7 +46,7 @@ class JobSender:
             job = hooked(call_hook(hook, job))
         link, deadline = self.connection.link, time.monotonic() + self.timeout_seconds
         with self._failing(job):
-            record = Admission(link).admit(job.record, new_send_id())
+            record = Admission(link).admit(job._record, new_send_id())
             link.store(record.queue or "", record).result(deadline - time.monotonic())
         return Handle(self.connection, record.queue or "", job.id, record.send_id, job.kind)
 
@@ -57,8 +57,8 @@ class JobSender:
         admission, send_id = Admission(link), new_send_id()
         has_blob_store = self.connection.settings.blob_store is not None
         with self._failing(job):
-            record = None if has_blob_store else admission.admit_at_once(job.record, send_id)
-            record = record or await asyncio.to_thread(admission.admit, job.record, send_id)
+            record = None if has_blob_store else admission.admit_at_once(job._record, send_id)
+            record = record or await asyncio.to_thread(admission.admit, job._record, send_id)
             async with asyncio.timeout(deadline - time.monotonic()):
                 await asyncio.wrap_future(link.store(record.queue or "", record))
         return Handle(self.connection, record.queue or "", job.id, record.send_id, job.kind)

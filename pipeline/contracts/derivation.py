@@ -47,7 +47,7 @@ class _Describer(GenerateJsonSchema):
 
 def derive_contract(kind: Kind[..., Any]) -> str:
     """The schema's text. Raises `NoContract`, naming the parameter."""
-    annotations = kind.signature._annotations
+    annotations = kind._signature._annotations
     name = _as_name("".join(word[:1].upper() + word[1:] for word in re.split(r"[\W_]+", kind.type)))
     derivation, fields = _Derivation(name), []
     for parameter in annotations.signature.parameters.values():

@@ -68,8 +68,8 @@ def _stored_payload(app: App, job_id: str, queue: str) -> tuple[bytes | None, st
 
 def _load(app: App, kind: Kind[..., Any], job_type: str, payload: bytes | None, encoding: str | None) -> None:
     try:
-        kind.signature.decode(payload, encoding)
+        kind._signature.decode(payload, encoding)
     except UnsupportedEncoding:
         if payload is None or not is_avro(encoding):
             raise
-        avro_arguments(kind.signature, job_type, payload, app._link.policies)
+        avro_arguments(kind._signature, job_type, payload, app._link.policies)

@@ -36,12 +36,12 @@ class ConfiguredKind(Generic[P, R]):
     def using(self, **options: Unpack[JobOptions]) -> ConfiguredKind[P, R]:
         """Sets options for the jobs enqueued through the result. None unsets one, and `custom` is merged."""
         checked = check_options(options, JOB_OPTIONS)
-        check_paths(checked, self._kind.signature)
+        check_paths(checked, self._kind._signature)
         return ConfiguredKind(self._sender, self._kind, self._template.overridden_by(checked))
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R]:
         """Checks the arguments and gives the job its id. Nothing is sent."""
-        payload, encoding = self._kind.signature.payload_for(args, kwargs, self._encoding)
+        payload, encoding = self._kind._signature.payload_for(args, kwargs, self._encoding)
         return PreparedJob(self._sender, self._template.filled(payload, encoding), self._kind)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
@@ -64,30 +64,30 @@ class Kind(ConfiguredKind[P, R]):
         check_handler(handler)
         update_wrapper(self, handler, updated=())
         self.type = check_name("type", type)
-        self.handler = handler
-        self.is_async = is_async(handler)
-        self.signature = Signature(handler)
+        self._handler = handler
+        self._is_async = is_async(handler)
+        self._signature = Signature(handler)
         self.aliases: tuple[str, ...] = checked.pop("aliases", None) or ()
         self.retry_on: tuple[ErrorClass, ...] | None = checked.pop("retry_on", None)
         self.queue: str | None = checked.get("queue")
-        self.rollback_handler: Callable[..., Any] | None = None
+        self._rollback_handler: Callable[..., Any] | None = None
         if self.type in self.aliases:
             raise invalid_option("aliases", "names other than the kind's own", self.type)
-        check_paths(checked, self.signature)
+        check_paths(checked, self._signature)
         super().__init__(sender, self, Template(Enqueue(type=self.type)).overridden_by(checked))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self.handler(*args, **kwargs)
+        result: R = self._handler(*args, **kwargs)
         return result
 
     def rollback(self, handler: Rollback) -> Rollback:
         """Declares what runs, with the same arguments, when a job that has started dies or is cancelled."""
-        if self.rollback_handler is not None:
+        if self._rollback_handler is not None:
             raise invalid_option(
                 "rollback", f"one rollback handler for {self.type!r}", handler, "It has one."
             )
-        check_rollback(handler, self.signature)
-        self.rollback_handler = handler
+        check_rollback(handler, self._signature)
+        self._rollback_handler = handler
         return handler
 
     def __repr__(self) -> str:
@@ -98,7 +98,7 @@ class AsyncKind(Kind[P, R]):
     """The kind of an `async def`: a call gives a coroutine, while a handle gives the coroutine's value."""
 
     async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:  # type: ignore[override]
-        result: R = await self.handler(*args, **kwargs)
+        result: R = await self._handler(*args, **kwargs)
         return result
 
 

@@ -37,36 +37,36 @@ class Sender(Protocol):
 class PreparedJob(Generic[R]):
     """Its id is fixed, so sending it twice gives one job."""
 
-    __slots__ = ("_sender", "kind", "record")
+    __slots__ = ("_record", "_sender", "kind")
 
     def __init__(self, sender: Sender, record: Enqueue, kind: Kind[..., R] | None = None) -> None:
         self._sender = sender
-        self.record = record
+        self._record = record
         self.kind = kind
 
     @property
     def id(self) -> str:
-        assert self.record.id is not None
-        return self.record.id
+        assert self._record.id is not None
+        return self._record.id
 
     @property
     def type(self) -> str:
-        return self.record.type
+        return self._record.type
 
     @property
     def queue(self) -> str | None:
         """None if a policy is to choose it."""
-        return self.record.queue
+        return self._record.queue
 
     @property
     def payload(self) -> Any:
         """The payload as decoded JSON, or as a `Payload` if it is opaque. Editing it changes nothing."""
-        return payload_value(self.record)
+        return payload_value(self._record)
 
     @property
     def custom(self) -> Mapping[str, CustomValue]:
         """A copy. To add an entry, use `job.using(custom={...})`."""
-        return dict(self.record.custom or {})
+        return dict(self._record.custom or {})
 
     def enqueue(self) -> Handle[R]:
         return self._sender.send(self)
@@ -76,13 +76,13 @@ class PreparedJob(Generic[R]):
 
     def to_json(self) -> str:
         """The JSON form, which any Kafka client can send, and `pipeline enqueue --file` too."""
-        return json_form.to_json(self.record)
+        return json_form.to_json(self._record)
 
     def using(self, **options: Unpack[JobOptions]) -> PreparedJob[R]:
         """A copy with other options. It has the same id, unless it is given another."""
         checked = check_options(options, JOB_OPTIONS)
-        template = Template(self.record).overridden_by({**checked, "id": checked.get("id") or self.id})
-        payload, encoding = self.record.payload, self.record.encoding
+        template = Template(self._record).overridden_by({**checked, "id": checked.get("id") or self.id})
+        payload, encoding = self._record.payload, self._record.encoding
         if "encoding" in checked and template.encoding != encoding:
             payload, encoding = _encode(self.type, self.payload, template)
         return PreparedJob(self._sender, template.filled(payload, encoding), self.kind)

@@ -26,7 +26,7 @@ def schedule_entry(
     place = f"schedule {check_name('schedule', name)!r}"
     if not isinstance(job, PreparedJob):
         raise invalid_option(place, "a prepared job, such as send_email.prepare(42)", job)
-    if job.record.ready_at is not None or job.record.expires_at is not None:
+    if job._record.ready_at is not None or job._record.expires_at is not None:
         raise InvalidOption(
             f"{place}: its job has a fixed instant, which fits only one tick. Give a duration."
         )
@@ -35,7 +35,7 @@ def schedule_entry(
         cron=None if cron is None else check_name(f"{place}, cron", cron),
         every_ms=None if every is None else to_milliseconds(f"{place}, every", every),
         zone=check_name(f"{place}, zone", zone),
-        job=_scheduled_job(job.record),
+        job=_scheduled_job(job._record),
         **{flag: check_flag(f"{place}, {flag}", value) for flag, value in flags.items()},
     )
     if problem := schedule_problem(entry):

@@ -40,4 +40,4 @@ def with_payload(job: JobView, blobs: BlobStore | None) -> JobView:
 
 
 def dead_job(letter: JobView, blobs: BlobStore | None) -> JobInfo:
-    return JobInfo.of(with_payload(letter, blobs))
+    return JobInfo._of(with_payload(letter, blobs))

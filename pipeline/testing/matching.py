@@ -69,13 +69,13 @@ class Ledger:
             state = self._shard.state
             views = [job_view(state, state.known_job(*key), with_payload=True) for key in self._unfinished]
         for view in (with_payload(each, self._blobs) for each in views):
-            job = JobInfo.of(view)
+            job = JobInfo._of(view)
             arguments = job.payload if isinstance(job.payload, dict) else {}
             if (kind := self._catalog.kinds.get(job.type)) is not None:
                 with suppress(InvalidArguments, UnsupportedEncoding):
-                    call = kind.signature.decode(view.payload, view.encoding)
-                    bound = kind.signature.parameters.bind(*call)
-                    in_order = [name for name in signature(kind.handler).parameters if name in bound]
+                    call = kind._signature.decode(view.payload, view.encoding)
+                    bound = kind._signature.parameters.bind(*call)
+                    in_order = [name for name in signature(kind._handler).parameters if name in bound]
                     arguments = dict.fromkeys(in_order) | bound
             yield Found(job, arguments)
 
@@ -111,7 +111,7 @@ def _call(type_name: str, arguments: Mapping[str, object]) -> str:
 
 def _check_names(kind: Kind[..., Any], arguments: Mapping[str, object]) -> None:
     """A misspelt name matches nothing, so `assert_not_enqueued` would pass whatever was enqueued."""
-    parameters = kind.signature.parameters
+    parameters = kind._signature.parameters
     for name in arguments:
         if name not in parameters.names and not parameters.takes_any_name:
             cure = suggestion(name, parameters.names) or "For an option, look at the job that is returned."

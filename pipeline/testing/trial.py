@@ -38,7 +38,7 @@ class Trial:
         self._kind = catalog.kinds[job.type]
         shard = LocalShard(link.now_ms())
         shard.adopt(link.policies().policies)
-        record = Admission(link).admit(job.record, new_send_id())
+        record = Admission(link).admit(job._record, new_send_id())
         for refused in shard.step(replace(record, **_NO_WAIT)).refused:
             if refused.fact.rejection is not None:
                 raise error_for(refused.fact.rejection)
@@ -54,7 +54,7 @@ class Trial:
         assert self.turn.outcome is not None  # only a timeout can stop it, and that is raised
         if self.turn.outcome.outcome != "completed":
             raise _returned_signal(self.turn.outcome)
-        return self._kind.signature.decode_result(self.turn.outcome.result)
+        return self._kind._signature.decode_result(self.turn.outcome.result)
 
 
 def _returned_signal(outcome: Outcome) -> Signal:

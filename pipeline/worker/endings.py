@@ -37,7 +37,7 @@ def returned(run: Run, kind: Kind[..., Any], value: object) -> Outcome:
         return raised(run, kind, value)
     try:
         return Outcome(
-            run.job.token, "completed", run.started_at, now_ms(), kind.signature.encode_result(value)
+            run.job.token, "completed", run.started_at, now_ms(), kind._signature.encode_result(value)
         )
     except Exception as error:  # failing would repeat work that is already done
         reason = str(error) if isinstance(error, UnstorableResult) else f"its result is not stored: {error!r}"

@@ -52,13 +52,13 @@ class Executor:
 
     def types(self) -> dict[str, bool]:
         """The types that it can run, and whether each has a rollback handler."""
-        return {name: kind.rollback_handler is not None for name, kind in self._kinds.items()}
+        return {name: kind._rollback_handler is not None for name, kind in self._kinds.items()}
 
     def is_async(self, job: OfferedJob) -> bool:
         kind = self._kinds.get(job.type)
         if kind is None or not job.rollback:
-            return kind is not None and kind.is_async
-        return kind.rollback_handler is not None and is_async(kind.rollback_handler)
+            return kind is not None and kind._is_async
+        return kind._rollback_handler is not None and is_async(kind._rollback_handler)
 
     def execute(self, run: Run) -> Outcome:
         kind, handler = self._find(run.job)
@@ -118,18 +118,18 @@ class Executor:
 
     def _find(self, job: OfferedJob) -> tuple[Kind[..., Any] | None, Callable[..., Any] | None]:
         kind = self._kinds.get(job.type)
-        return kind, kind and (kind.rollback_handler if job.rollback else kind.handler)
+        return kind, kind and (kind._rollback_handler if job.rollback else kind._handler)
 
     def _arguments(self, job: OfferedJob, kind: Kind[..., Any]) -> Call:
         payload = job.payload if job.blob is None else self._fetch(job.blob)
         try:
-            return kind.signature.decode(payload, job.encoding)
+            return kind._signature.decode(payload, job.encoding)
         except UnsupportedEncoding:
             if payload is None or not is_avro(job.encoding):
                 raise
         from pipeline.contracts.arguments import avro_arguments
 
-        return avro_arguments(kind.signature, job.type, payload, self._policies)
+        return avro_arguments(kind._signature, job.type, payload, self._policies)
 
     def _fetch(self, blob: BlobReference) -> bytes:
         if self._blobs is None:

@@ -65,7 +65,7 @@ def test_a_replayed_job_is_written_as_a_listed_one_is(story):
     story.enqueue("a", {"n": 1}, priority=0, **options)
     story.advance(SECOND)
     story.work("a", "failed_permanently")
-    document, listed = job_document(Replayed(story.job("a"))), JobInfo.of(view_of(story.job("a")))
+    document, listed = job_document(Replayed(story.job("a"))), JobInfo._of(view_of(story.job("a")))
     flags = dict.fromkeys(("partial", "redacted", "removed"), False)
     assert document == {name: getattr(listed, name) for name in document.keys() - flags} | flags
 

@@ -82,13 +82,13 @@ def test_a_derived_contract_admits_the_kinds_json_and_gives_it_avro(annotation, 
     kind = kind_taking(annotation)
     text = derive_contract(kind)
     assert avro.schema.parse(text).name == "SendEmail"
-    contract, sent = BoundContract(Contract(schema=text)), kind.prepare(value).record.payload
+    contract, sent = BoundContract(Contract(schema=text)), kind.prepare(value)._record.payload
     conformed(contract.current, json.loads(sent), "json", len(sent))
     written = single_object(json.loads(text), {"value": value if in_avro is ... else in_avro})
     if annotation == Tree | Item:  # Pydantic, not Avro, picks among a handler's own types
         assert contract.stored_value(written)["value"]["sku"] == "a"
     else:
-        assert kind.signature.decode_value(contract.stored_value(written)) == ((), {"value": value})
+        assert kind._signature.decode_value(contract.stored_value(written)) == ((), {"value": value})
 
 
 @pytest.mark.parametrize(

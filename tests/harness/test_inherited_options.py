@@ -26,7 +26,7 @@ def test_a_contribution_with_another_delay_starts_a_batch_of_its_own():
 
 def test_a_call_that_sets_one_retention_keeps_the_other_of_its_kind():
     work = App().job("work", retention=Retention(dead="2s"))(lambda: None)
-    retention = work.using(retention=Retention(completed="1s")).prepare().record.retention
+    retention = work.using(retention=Retention(completed="1s")).prepare()._record.retention
     assert (retention.completed_ms, retention.dead_ms) == (1000, 2000)
 
 

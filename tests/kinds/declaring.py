@@ -10,7 +10,7 @@ class FakeSender:
         self.sent = []
 
     def send(self, job):
-        self.sent.append(job.record)
+        self.sent.append(job._record)
         return job.id
 
     async def asend(self, job):
@@ -33,4 +33,4 @@ def taking(annotation, **options):
 
 def received(prepared):
     """The keyword arguments that a worker would give the handler."""
-    return prepared.kind.signature.decode(prepared.record.payload, prepared.record.encoding)[1]
+    return prepared.kind._signature.decode(prepared._record.payload, prepared._record.encoding)[1]

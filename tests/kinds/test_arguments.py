@@ -11,8 +11,8 @@ KIND = job()(send_email)
 
 
 def test_arguments_travel_by_name_with_defaults_filled_in():
-    assert KIND.prepare(42).record.payload == b'{"user_id":42,"template":"welcome"}'
-    assert KIND.prepare(42, "a").record.payload == KIND.prepare(template="a", user_id=42).record.payload
+    assert KIND.prepare(42)._record.payload == b'{"user_id":42,"template":"welcome"}'
+    assert KIND.prepare(42, "a")._record.payload == KIND.prepare(template="a", user_id=42)._record.payload
 
 
 @pytest.mark.parametrize(
@@ -36,8 +36,8 @@ def test_every_sort_of_parameter_and_name_works():
     @job()
     def handler(first: int, /, self: int, *, _id: int = None, model_config: int = 4, **rest: bytes): ...  # noqa: RUF013
 
-    record = handler.prepare(1, self=2, other=b"\xff").record
-    assert handler.signature.decode(record.payload, JSON) == (
+    record = handler.prepare(1, self=2, other=b"\xff")._record
+    assert handler._signature.decode(record.payload, JSON) == (
         (1,),
         {"self": 2, "_id": None, "model_config": 4, "other": b"\xff"},
     )
@@ -45,17 +45,17 @@ def test_every_sort_of_parameter_and_name_works():
 
 def test_a_kind_with_no_parameters_sends_no_payload_and_takes_an_empty_one():
     kind = job()(lambda: None)
-    assert (kind.prepare().record.payload, kind.prepare().record.encoding) == (None, None)
+    assert (kind.prepare()._record.payload, kind.prepare()._record.encoding) == (None, None)
     for payload in (None, b"null", b"{}", b'{"new":1}'):
-        assert kind.signature.decode(payload, JSON) == ((), {})
+        assert kind._signature.decode(payload, JSON) == ((), {})
 
 
 def test_the_worker_ignores_unknown_fields_and_fills_in_defaults_in_any_encoding():
     value, expected = {"user_id": 1, "new": 2}, ((), {"user_id": 1, "template": "welcome"})
-    assert KIND.signature.decode(msgspec.json.encode(value), JSON) == expected
-    assert KIND.signature.decode(b'\xef\xbb\xbf{"user_id":1}', "Application/JSON; charset=utf-8") == expected
-    assert KIND.signature.decode(msgspec.msgpack.encode(value), MESSAGEPACK) == expected
-    assert KIND.signature.decode_value(value) == expected
+    assert KIND._signature.decode(msgspec.json.encode(value), JSON) == expected
+    assert KIND._signature.decode(b'\xef\xbb\xbf{"user_id":1}', "Application/JSON; charset=utf-8") == expected
+    assert KIND._signature.decode(msgspec.msgpack.encode(value), MESSAGEPACK) == expected
+    assert KIND._signature.decode_value(value) == expected
 
 
 @pytest.mark.parametrize(
@@ -71,15 +71,15 @@ def test_the_worker_ignores_unknown_fields_and_fills_in_defaults_in_any_encoding
 )
 def test_a_payload_that_does_not_fit_is_explained_in_the_worker(payload, encoding, message):
     with pytest.raises(InvalidArguments, match=message):
-        KIND.signature.decode(payload, encoding)
+        KIND._signature.decode(payload, encoding)
 
 
 def test_another_encoding_needs_a_handler_that_takes_a_payload():
     with pytest.raises(UnsupportedEncoding, match=r"'image/png'.*annotated Payload"):
-        KIND.signature.decode(b"\x89PNG", "image/png")
+        KIND._signature.decode(b"\x89PNG", "image/png")
     for payload in (Payload(b"\x89PNG", "image/png"), Payload(b" not json", JSON), Payload(b"", "a/b")):
         prepared = taking(Payload).prepare(payload)
-        assert (prepared.record.payload, prepared.record.encoding) == (payload.data, payload.encoding)
+        assert (prepared._record.payload, prepared._record.encoding) == (payload.data, payload.encoding)
         assert received(prepared) == {"value": payload}
 
 
@@ -88,7 +88,7 @@ def test_a_payload_may_be_absent_only_if_it_is_optional():
     with pytest.raises(InvalidArguments, match="expected a Payload"):
         taking(Payload).prepare(b"bare bytes")
     with pytest.raises(InvalidArguments, match="expected a Payload"):
-        taking(Payload).signature.decode(None, None)
+        taking(Payload)._signature.decode(None, None)
 
 
 def test_a_parameter_with_no_annotation_takes_only_what_comes_back_the_same():

@@ -13,7 +13,7 @@ from tests.kinds.declaring import job, received, send_email, taking
 def test_a_kind_is_still_its_function():
     kind = job("mail", aliases=["old", "old"], retry_on=OSError)(send_email)
     assert kind(42) == "welcome to 42"
-    assert (kind.type, kind.aliases, kind.retry_on, kind.is_async) == ("mail", ("old",), (OSError,), False)
+    assert (kind.type, kind.aliases, kind.retry_on, kind._is_async) == ("mail", ("old",), (OSError,), False)
     assert (kind.__name__, inspect.signature(kind)) == ("send_email", inspect.signature(send_email))
 
 
@@ -35,7 +35,7 @@ def test_async_functions_partials_objects_and_wrapped_functions_are_handlers():
 
     for handler, args in ((add, (2, 2)), (partial(add, 2), (2,)), (Doubler(), (2,)), (logged, (2, 2))):
         kind = job()(handler)
-        assert kind.is_async
+        assert kind._is_async
         assert asyncio.run(kind(**received(kind.prepare(*args)))) == 4
 
 
@@ -93,6 +93,6 @@ def test_a_kind_has_one_rollback_handler_with_the_same_parameters():
     kind = job()(send_email)
     with pytest.raises(InvalidArguments, match="must take the same: template, user_id"):
         kind.rollback(lambda user_id: None)
-    assert kind.rollback(send_email) is kind.rollback_handler is send_email
+    assert kind.rollback(send_email) is kind._rollback_handler is send_email
     with pytest.raises(InvalidOption, match="one rollback handler"):
         kind.rollback(send_email)

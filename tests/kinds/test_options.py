@@ -75,9 +75,9 @@ def test_an_option_sets_its_field_and_no_other_wherever_it_is_given(options, fie
         job()(index).prepare([1]).using(id="1", **options),
         prepare_untyped(FakeSender(), "work", {"ids": [1]}, {"id": "1", **options}),
     ):
-        assert prepared.record == expected
+        assert prepared._record == expected
         assert from_json(prepared.to_json(), (Enqueue,)) == expected
-        assert Codec().decode(Codec().encode(prepared.record, "topic"), (Enqueue,)) == expected
+        assert Codec().decode(Codec().encode(prepared._record, "topic"), (Enqueue,)) == expected
     assert request_problem(expected) is None
 
 
@@ -88,16 +88,16 @@ def test_the_table_above_has_every_option():
 @pytest.mark.parametrize(("options", "fields"), ON_THE_WIRE)
 def test_none_at_the_call_unsets_what_the_kind_set(options, fields):
     unset = job(**options)(index).using(id="1", **dict.fromkeys(options))
-    assert unset.prepare([1]).record == job()(index).using(id="1").prepare([1]).record
+    assert unset.prepare([1])._record == job()(index).using(id="1").prepare([1])._record
 
 
 def test_the_call_wins_over_the_kind_and_leaves_it_unchanged():
     kind = job(queue="a", priority=1, delay="1s", expires="1h", custom={"x": 1, "y": 1})(send_email)
-    record = kind.using(queue="b", at=NOON).using(expires=NOON, custom={"y": 2}).prepare(1).record
+    record = kind.using(queue="b", at=NOON).using(expires=NOON, custom={"y": 2}).prepare(1)._record
     assert (record.queue, record.priority, record.custom) == ("b", 1, {"x": 1, "y": 2})
     assert (record.delay_ms, record.ready_at) == (None, NOON_MS)
     assert (record.expires_in_ms, record.expires_at) == (None, NOON_MS)
-    record = kind.prepare(1).record
+    record = kind.prepare(1)._record
     assert (record.queue, record.delay_ms, record.custom) == ("a", 1000, {"x": 1, "y": 1})
 
 

@@ -16,7 +16,7 @@ def test_preparing_sends_nothing_and_resending_keeps_the_id():
     prepared = job(sender=sender)(send_email).prepare(42)
     assert sender.sent == []
     assert prepared.enqueue() == asyncio.run(prepared.aenqueue()) == prepared.id
-    assert sender.sent == [prepared.record] * 2
+    assert sender.sent == [prepared._record] * 2
 
 
 def test_each_enqueue_gets_a_new_uuid7():
@@ -28,7 +28,7 @@ def test_each_enqueue_gets_a_new_uuid7():
 def test_a_prepared_job_shares_nothing_that_can_be_edited():
     kind = job(custom={"a": 1})(send_email)
     prepared = kind.prepare(1)
-    prepared.payload["user_id"] = prepared.custom["a"] = kind.prepare(1).record.custom["a"] = 9
+    prepared.payload["user_id"] = prepared.custom["a"] = kind.prepare(1)._record.custom["a"] = 9
     assert (prepared.payload["user_id"], prepared.custom, kind.prepare(1).custom) == (1, {"a": 1}, {"a": 1})
 
 
@@ -53,7 +53,11 @@ def test_the_json_form_is_what_a_person_would_write():
 )
 def test_a_producer_needs_no_kind(payload, data, encoding):
     prepared = prepare_untyped(FakeSender(), "work", payload, {}).using(priority=1)
-    assert (prepared.record.payload, prepared.record.encoding, prepared.payload) == (data, encoding, payload)
+    assert (prepared._record.payload, prepared._record.encoding, prepared.payload) == (
+        data,
+        encoding,
+        payload,
+    )
 
 
 def test_bytes_need_exactly_one_encoding():

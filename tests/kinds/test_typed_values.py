@@ -51,7 +51,7 @@ class Hidden(BaseModel):
 def returning(annotation):
     def handler() -> annotation: ...
 
-    return job()(handler).signature
+    return job()(handler)._signature
 
 
 ZONES = st.none() | st.integers(-1439, 1439).map(lambda minutes: timezone(timedelta(minutes=minutes)))
@@ -127,12 +127,12 @@ def test_a_set_that_no_annotation_describes_is_sorted_too():
 
 def test_messagepack_carries_bytes_and_infinity_natively():
     prepared = taking(tuple[bytes, float], encoding=MESSAGEPACK).prepare((b"\xff", float("inf")))
-    assert msgspec.msgpack.decode(prepared.record.payload) == {"value": [b"\xff", float("inf")]}
+    assert msgspec.msgpack.decode(prepared._record.payload) == {"value": [b"\xff", float("inf")]}
     assert received(prepared) == {"value": (b"\xff", float("inf"))}
 
 
 def test_unknown_fields_inside_a_dataclass_are_ignored_and_bad_ones_named():
-    signature = taking(list[Line]).signature
+    signature = taking(list[Line])._signature
     payload = b'{"value": [{"price": "1", "image": "", "colour": 1, "new": 0}]}'
     assert signature.decode(payload, JSON)[1] == {"value": [Line(Decimal(1), b"", Colour.RED)]}
     with pytest.raises(InvalidArguments, match=r"value\[0\]\.price"):

@@ -33,9 +33,9 @@ def budget(settings):
 def test_per_is_given_like_a_key_and_types_share_its_values(per):
     for name in ("one", "other"):
         kind = job(name, budgets=[Budget("b", per=per)])(send_email)
-        assert kind.using(priority="low").prepare(42).record.budgets[0].per == "42"
-        assert kind.using(budgets=[Budget("b")]).prepare(42).record.budgets[0].per is None
-        assert kind.using(budgets=None).prepare(42).record.budgets is None
+        assert kind.using(priority="low").prepare(42)._record.budgets[0].per == "42"
+        assert kind.using(budgets=[Budget("b")]).prepare(42)._record.budgets[0].per is None
+        assert kind.using(budgets=None).prepare(42)._record.budgets is None
 
 
 @pytest.mark.parametrize(
@@ -124,4 +124,4 @@ def test_schedules_survive_publishing_and_showing_so_that_applying_again_changes
     file = with_app_schedules(load(text), app._catalog.schedules)
     published = msgspec.json.decode(msgspec.json.encode(merged(Policies(), file, prune=False)), type=Policies)
     assert merged(published, file, prune=True) == published == load(to_toml(published)).policies
-    assert published.schedules[1].job.as_enqueue() == msgspec.structs.replace(prepared.record, id=None)
+    assert published.schedules[1].job.as_enqueue() == msgspec.structs.replace(prepared._record, id=None)

@@ -83,7 +83,7 @@ def test_a_workers_wrong_clock_keeps_its_runs_length_and_makes_no_negative_wait(
 
 
 def test_errors_that_history_lacks_still_have_rows():
-    assert told(errors=[ErrorInfo.of(BOOM)]) == [("An attempt failed", 20)]
+    assert told(errors=[ErrorInfo._of(BOOM)]) == [("An attempt failed", 20)]
 
 
 def test_a_long_story_keeps_its_beginning_and_its_end():

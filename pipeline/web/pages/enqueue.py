@@ -61,7 +61,7 @@ async def enqueue(request: Request, backend: TheBackend) -> Response:
         if "custom" in options:
             options["custom"] = pairs("custom", filter(None, map(str.strip, options["custom"].splitlines())))
         job = backend.app.prepare(options.pop("type"), _payload(options.pop("payload", None)), **options)
-        answer = await send_one(backend, job.record)
+        answer = await send_one(backend, job._record)
     except (ValidationError, PipelineError) as error:
         return page(request, "enqueue.html", status=status_of(error), given=given, mistake=problem_of(error))
     place = urlencode({"queue": answer.queue, "id": answer.id})

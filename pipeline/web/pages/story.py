@@ -115,7 +115,7 @@ class _Teller:
         if row is not None and row.kind == "run":
             if fact.started_at is not None and fact.finished_at is not None:
                 end = row.start + fact.finished_at - fact.started_at
-            row.error = None if fact.error is None else ErrorInfo.of(fact.error)
+            row.error = None if fact.error is None else ErrorInfo._of(fact.error)
             row.tone, verb = self._ending(fact)
             row.title += f" {verb}"
         self._close(end)
