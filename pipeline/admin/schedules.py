@@ -9,7 +9,7 @@ from pipeline.admin.results import Page
 from pipeline.admin.survey import Survey
 from pipeline.errors import PipelineError, Rejected
 from pipeline.kinds.checks import check_name
-from pipeline.kinds.durations import to_datetime
+from pipeline.kinds.durations import to_datetime_or_none
 from pipeline.kinds.errors import suggestion
 from pipeline_state.admin.answers import ScheduleSummary
 from pipeline_state.admin.requests import AboutSchedule, ListSchedules
@@ -84,8 +84,8 @@ def _info(summary: ScheduleSummary) -> ScheduleInfo:
         skip_missed=summary.skip_missed,
         skip_overlap=summary.skip_overlap,
         paused=summary.paused,
-        next_at=None if summary.next_at is None else to_datetime(summary.next_at),
-        last_at=None if summary.last_at is None else to_datetime(summary.last_at),
+        next_at=to_datetime_or_none(summary.next_at),
+        last_at=to_datetime_or_none(summary.last_at),
         last_job_id=summary.last_job_id,
         last_job_state=summary.last_job_state,
         last_rejection=summary.last_rejection,

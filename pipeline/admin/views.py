@@ -1,14 +1,13 @@
 """Turns shards' answers into the records that users get."""
 
 from dataclasses import replace
-from datetime import datetime
 from typing import get_args
 
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from pipeline.admin import results
-from pipeline.kinds.durations import to_datetime
+from pipeline.kinds.durations import to_datetime, to_datetime_or_none
 from pipeline_state.admin import answers
 from pipeline_state.records.jobs import JobState
 from pipeline_state.records.messages import JobView, RejectedRecord
@@ -37,9 +36,9 @@ def worker_info(worker: answers.WorkerSummary) -> results.WorkerInfo:
         id=worker.id,
         queue=worker.queue,
         live=worker.live,
-        reported_at=_instant(worker.reported_at),
+        reported_at=to_datetime_or_none(worker.reported_at),
         lease_ms=worker.lease_ms,
-        lease_ends_at=_instant(worker.lease_ends_at),
+        lease_ends_at=to_datetime_or_none(worker.lease_ends_at),
         buckets=tuple(worker.buckets),
         free_slots=worker.free_slots,
         held=worker.held,
@@ -62,7 +61,7 @@ def job_details(view: JobView, shown: answers.ShownJob, other_queues: list[str])
         options=to_builtins(shown.options) or {},
         encoding=view.encoding,
         payload_size_bytes=shown.payload_size_bytes,
-        retain_until=_instant(shown.retain_until),
+        retain_until=to_datetime_or_none(shown.retain_until),
         rolling_back=shown.rolling_back,
         other_queues=tuple(other_queues),
     )
@@ -101,21 +100,19 @@ def rejection_info(record: RejectedRecord) -> results.RejectionInfo:
 
 def _worker_job(job: answers.RunningJob) -> results.WorkerJob:
     progress = None if job.progress_done is None else (job.progress_done, job.progress_total)
-    return results.WorkerJob(id=job.id, type=job.type, started_at=_instant(job.started_at), progress=progress)
+    return results.WorkerJob(
+        id=job.id, type=job.type, started_at=to_datetime_or_none(job.started_at), progress=progress
+    )
 
 
 def _wait(wait: answers.Wait) -> results.Wait:
     return results.Wait(
         reason=wait.reason,
         message=wait.message,
-        until=_instant(wait.until),
+        until=to_datetime_or_none(wait.until),
         behind_id=wait.behind_id,
         worker=wait.worker,
         ahead=wait.ahead,
         more_ahead=wait.more_ahead,
         budget=wait.budget,
     )
-
-
-def _instant(at_ms: int | None) -> datetime | None:
-    return None if at_ms is None else to_datetime(at_ms)

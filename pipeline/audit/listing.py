@@ -30,9 +30,6 @@ class Window:
         )
 
 
-EVERY_FACT = Window()
-
-
 def list_facts(log: HistoryLog, selection: Selection, window: Window, *, follow: bool) -> Iterator[Entry]:
     ranges = whole = log.ranges(selection.wanted.queues)
     if window.since is not None and not selection.needs_job:

@@ -7,7 +7,7 @@ from pipeline.cli.flags import ENVIRONMENT, Json, Target
 from pipeline.cli.output import Cell, cell, table
 from pipeline.cli.reporting import administering, report_page
 from pipeline.cli.tables import Table
-from pipeline.kinds.durations import duration_text
+from pipeline.kinds.durations import describe
 
 _NONE = "No queue has a budget. Give one `budgets` in pipeline.toml, and run `pipeline config apply`."
 
@@ -25,7 +25,7 @@ def _budget_table(found: Sequence[BudgetInfo]) -> Table:
 
 
 def _row(budget: BudgetInfo) -> list[Cell]:
-    pace = "at a time" if budget.period_ms is None else f"per {duration_text(budget.period_ms)}"
+    pace = "at a time" if budget.period_ms is None else f"per {describe(budget.period_ms)}"
     return [
         budget.queue,
         cell(budget.name, "bold"),

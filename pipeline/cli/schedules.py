@@ -11,7 +11,7 @@ from pipeline.cli.output import STATE_STYLES, Cell, cell, print_json, relative, 
 from pipeline.cli.reporting import YOU, Author, administering, report_page
 from pipeline.cli.tables import Table
 from pipeline.errors import PipelineError
-from pipeline.kinds.durations import duration_text
+from pipeline.kinds.durations import describe
 
 _NONE = "There are no schedules. `pipeline config apply --app APP` publishes those of a file and an app."
 
@@ -79,7 +79,7 @@ def _row(schedule: ScheduleInfo) -> list[Cell]:
     outcome = None if state is None else cell(state, STATE_STYLES[state])
     return [
         cell(schedule.name, "bold"),
-        f"{schedule.cron} ({schedule.zone})" if every_ms is None else f"every {duration_text(every_ms)}",
+        f"{schedule.cron} ({schedule.zone})" if every_ms is None else f"every {describe(every_ms)}",
         schedule.type,
         schedule.queue,
         Text("paused", "yellow") if schedule.paused else relative(schedule.next_at),

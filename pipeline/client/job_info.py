@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
 
-from pipeline.kinds.durations import to_datetime
+from pipeline.kinds.durations import to_datetime_or_none
 from pipeline.kinds.values import Payload
 from pipeline_state.payloads import UnreadablePayload, decode_payload, is_structured
 from pipeline_state.records.jobs import Cause, JobError, JobState
@@ -26,7 +26,7 @@ class ErrorInfo:
 
     @classmethod
     def _of(cls, error: JobError) -> Self:
-        times = (_instant(error.started_at), _instant(error.finished_at))
+        times = (to_datetime_or_none(error.started_at), to_datetime_or_none(error.finished_at))
         return cls(error.type, error.message, error.trace, error.worker, *times)
 
 
@@ -79,20 +79,16 @@ class JobInfo:
             custom=view.custom or {},
             payload=parsed(view.payload, view.encoding),
             result=parsed(view.result, JSON),
-            enqueued_at=_instant(view.enqueued_at),
-            scheduled_for=_instant(view.ready_at),
-            started_at=_instant(view.started_at),
-            finished_at=_instant(view.finished_at),
-            expires_at=_instant(view.expires_at),
+            enqueued_at=to_datetime_or_none(view.enqueued_at),
+            scheduled_for=to_datetime_or_none(view.ready_at),
+            started_at=to_datetime_or_none(view.started_at),
+            finished_at=to_datetime_or_none(view.finished_at),
+            expires_at=to_datetime_or_none(view.expires_at),
             worker=view.worker,
             progress=None if view.progress_done is None else (view.progress_done, view.progress_total),
             parent_id=view.parent_id,
             cancel_requested=view.cancel_requested,
         )
-
-
-def _instant(at_ms: int | None) -> datetime | None:
-    return None if at_ms is None else to_datetime(at_ms)
 
 
 def parsed(data: bytes | None, encoding: str | None) -> Any:

@@ -65,6 +65,10 @@ def to_datetime(at_ms: int) -> datetime:
     return _EPOCH + at_ms * _MILLISECOND
 
 
+def to_datetime_or_none(at_ms: int | None) -> datetime | None:
+    return None if at_ms is None else to_datetime(at_ms)
+
+
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> int | None:
     parts = text.strip().removeprefix("-")
@@ -77,12 +81,3 @@ def _parse(text: str) -> int | None:
 def _cure_for_bare_number(value: object) -> str:
     is_number = type(value) in (int, float) or (isinstance(value, str) and value.isdigit())
     return "A bare number has no unit: for seconds, write it as in '30s'." if is_number else ""
-
-
-def duration_text(length_ms: int) -> str:
-    """Exactly, and as it may be typed: `1h30m`."""
-    parts = []
-    for unit, unit_ms in (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)):
-        count, length_ms = divmod(length_ms, unit_ms)
-        parts.append(f"{count}{unit}" if count else "")
-    return "".join(parts) or "0s"
