@@ -1,7 +1,7 @@
 """An event-sourced job queue whose only server is Kafka.
 
-These names, and those of `pipeline.admin`, `pipeline.audit`, `pipeline.testing` and `pipeline.web`, are the
-public interface. Other modules are private.
+These names, and those of `pipeline.admin`, `pipeline.testing` and `pipeline.web`, are the public interface.
+Those of `pipeline.audit` may change between releases. Other modules are private.
 """
 
 from pipeline.app import App
