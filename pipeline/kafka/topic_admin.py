@@ -18,6 +18,7 @@ from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, Troubles, error_of, 
 from pipeline.kafka.layout import TopicSpec
 from pipeline.kafka.reading import partition_count
 from pipeline.settings import Settings
+from pipeline.wire.topics import Topics
 
 _SAFE_REPLICAS = 3
 _CREATION_SECONDS = 60
@@ -83,7 +84,7 @@ class TopicAdmin:
                 self.alter(spec.name, {"max.message.bytes": wanted})
 
     def _create(self, specs: Sequence[TopicSpec]) -> None:
-        replicas = self._settings.replication_factor or min(_SAFE_REPLICAS, self.broker_count())
+        replicas = self._settings.replication_factor or self._usual_replicas()
         in_sync = {"min.insync.replicas": str(replicas // 2 + 1 if replicas >= _SAFE_REPLICAS else 1)}
         topics = [
             NewTopic(spec.name, spec.partitions, replicas, config=spec.config | in_sync) for spec in specs
@@ -100,6 +101,13 @@ class TopicAdmin:
                         f"Kafka refuses to create the topic {name}: {error.str()} "
                         "`pipeline setup --print` lists the topics and ACLs for its administrator to create."
                     ) from None
+
+    def _usual_replicas(self) -> int:
+        """No fewer than `state` has, so that a queue made while a broker is down is as safe as the rest."""
+        name = Topics(self._settings.namespace).state
+        state = self.client.list_topics(name, timeout=REQUEST_TIMEOUT_SECONDS).topics[name]
+        copies = [len(partition.replicas) for partition in state.partitions.values()]
+        return min(_SAFE_REPLICAS, max([self.broker_count(), *copies]))
 
     def _await_leaders(self, topic: str, deadline: float) -> int:
         while time.monotonic() < deadline:
