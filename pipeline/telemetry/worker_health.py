@@ -18,23 +18,20 @@ class WorkerHealth:
         self._worker = worker
         self._inquiries: dict[str, tuple[Inquiry, float]] = {}  # by queue, with when it was asked
         self._starved_since: dict[str, float] = {}
-        self._finished = 0
+        self._finished: dict[str, int] = {}
         self._loop_pinged_at: float | None = None
 
     def poll(self) -> None:
         if (desk := self._worker.desk) is None:
             return
         agenda, now = desk.agenda, time.monotonic()
-        is_wanting = (
-            len(agenda.running) < agenda.slots
-            and agenda.finished == self._finished
-            and not agenda.is_draining
-        )
-        self._finished = agenda.finished
-        for queue in agenda.sessions:
+        has_room = len(agenda.running) + agenda.waiting < agenda.slots and not agenda.is_draining
+        for queue, session in agenda.sessions.items():
             inquiry, _ = self._inquiries.get(queue, (None, 0))
             if inquiry is not None and not inquiry.done():
                 continue
+            is_wanting = has_room and session.finished == self._finished.get(queue, 0)
+            self._finished[queue] = session.finished
             has_jobs = inquiry is not None and inquiry.exception() is None and inquiry.result().startable > 0
             # The count covers all buckets, so it says nothing to a worker that serves only some.
             if is_wanting and has_jobs and len(set(self._worker.options.buckets)) == len(BUCKETS):

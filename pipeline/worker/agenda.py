@@ -27,7 +27,6 @@ class Agenda:
         self.running: set[Run] = set()  # those that take up a slot
         self.lingering: set[Run] = set()
         self.waiting = 0
-        self.finished = 0
         self.is_draining = False
         self.pace = Pace()
         self.passed_over: dict[str, None] = {}  # queues that deserved a slot and got none, longest first
@@ -37,6 +36,10 @@ class Agenda:
         self._order = count()
         self._suspect: Run | None = None
         self._last_priority = 0
+
+    @property
+    def finished(self) -> int:
+        return sum(session.finished for session in self.sessions.values())
 
     def receive(self, queue: str, offers: Iterable[Offer], now: float) -> None:
         runs = self.sessions[queue].receive(offers, now)
@@ -82,7 +85,7 @@ class Agenda:
                 session.conclude(run, Outcome(run.job.token, "handed_back"))
             return None
         self.running.remove(run)
-        self.finished += 1
+        session.finished += 1
         self.pace.note(now - run.began)
         if run.stop_reason is not None:
             self._conclude_stopped(run, now, still_running=False)

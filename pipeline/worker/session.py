@@ -27,6 +27,7 @@ class Session:
         self.runs: dict[int, Run] = {}  # by token: waiting, running or lingering
         self.waiting = 0
         self.waiting_bytes = 0
+        self.finished = 0
         self.late_offers = 0  # those that came when the floor had passed them
         self.outcomes: list[Outcome] = []
         self.running_news: dict[int, Running] = {}
