@@ -140,7 +140,7 @@ def test_a_key_of_several_paths_is_the_one_that_python_derives():
 def test_a_job_that_cannot_give_its_key_is_rejected():
     shard = shard_with(None, key=".account")
     assert shard.enqueue("a", {"acount": 1}, hold_key=True).rejection.field == "account"
-    blob = BlobReference("b", "0" * 64, 1)
+    blob = BlobReference("b" * 32, "0" * 64, 1)
     assert "blob store" in shard.enqueue("b", blob=blob, encoding="application/json").rejection.message
 
 

@@ -3,7 +3,7 @@ import pytest
 from pipeline_state.records.options import BlobReference, RetentionPolicy
 from tests.rules.driver import DAY, HOUR, MINUTE, SECOND, START
 
-BLOB = {"blob": BlobReference("blob-1", "0" * 64, 5), "encoding": "image/png"}
+BLOB = {"blob": BlobReference("b" * 32, "0" * 64, 5), "encoding": "image/png"}
 
 
 @pytest.mark.parametrize(
@@ -82,13 +82,13 @@ def test_a_blob_outlives_retries_and_the_dead_letter_and_goes_with_its_job(shard
     assert shard.dead_letters[0].blob == BLOB["blob"]
     assert shard.unused_blobs == []
     shard.advance(7 * DAY)
-    assert shard.unused_blobs == ["blob-1"]
+    assert shard.unused_blobs == ["b" * 32]
 
 
 def test_the_blob_of_a_duplicate_is_collected_at_once(shard):
     shard.enqueue("a", unique_key="u")
     shard.enqueue("b", unique_key="u", **BLOB)
-    assert shard.unused_blobs == ["blob-1"]
+    assert shard.unused_blobs == ["b" * 32]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from pipeline_state.rules.budget_checks import uses_problem
 LATEST_INSTANT = 253_402_300_799_999 - LONGEST_MS  # any duration can be added within the year 9999
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_BLOB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
+_BLOB_NAME = re.compile(r"[0-9a-f]{32}")
 _KEYS = ("key", "unique_key", "idempotency_key")
 _RANGES = {
     "priority": (0, MAX_PRIORITY),
@@ -93,7 +93,7 @@ def _nested_problem(enqueue: Enqueue) -> str | None:
         _BLOB_NAME.fullmatch(blob.name) and len(blob.sha256) == 64
     ):
         return (
-            "a blob needs a name of letters, digits, - and _, and a SHA-256 in hex, "
+            "a blob needs a name of 32 lower-case hex digits, and a SHA-256 in hex, "
             f"but received {quoted(blob.name)} and {quoted(blob.sha256)}"
         )
     for name, label in (enqueue.custom or {}).items():
