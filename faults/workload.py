@@ -19,6 +19,9 @@ RATE_PERIOD_MS = 1_000
 RATE = BudgetEntry("rate", 6, RATE_PERIOD_MS, burst=2, named=True)
 CONCURRENCY = BudgetEntry("concurrency", 2, named=True)
 
+SCHEDULE = "every-second"
+TICK_MS = 1_000
+
 Ending = Literal["completed", "failed", "failed_permanently", "snoozed", "cancelled"]
 
 
@@ -114,7 +117,7 @@ def policies_for(queues: Sequence[str], *, has_schedule: bool) -> Policies:
     job = ScheduledJob(PLAIN_TYPE, queues[0], payload={"script": {}})
     return Policies(
         queues=[QueueEntry(name=name, partitions=2, budgets=[RATE, CONCURRENCY]) for name in queues],
-        schedules=[ScheduleEntry(name="every-second", every_ms=1_000, job=job)] if has_schedule else [],
+        schedules=[ScheduleEntry(name=SCHEDULE, every_ms=TICK_MS, job=job)] if has_schedule else [],
     )
 
 

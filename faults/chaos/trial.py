@@ -4,8 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -17,7 +18,7 @@ from faults.chaos.nemesis import Nemesis
 from faults.chaos.rig import LEASE_MS, QUEUES, Rig
 from faults.checker import check
 from faults.checker.evidence import Evidence, Violation
-from faults.workload import PLAIN_TYPE, Mix, Order, Script
+from faults.workload import PLAIN_TYPE, SCHEDULE, Mix, Order, Script
 from pipeline import PipelineError
 
 UNCHECKED_PROMISES = (3,)  # it takes the order of offers among facts, which real topics do not keep
@@ -69,10 +70,11 @@ class Trial:
                 loading.result()
             load.finish()
             self._say("Healed.")
+            violations = self._await_tick(rig)
             rig.apply_policies(has_schedule=False)
             self._drain(rig)
             drain_seconds = time.monotonic() - healed_at
-            violations = self._call_roll(rig, load)
+            violations += self._call_roll(rig, load)
             self._drain(rig)
             self._say("Checking.")
             evidence.disk_differences += verify(rig)
@@ -108,6 +110,18 @@ class Trial:
             time.sleep(self._plan.seconds / (self._plan.faults + 1))
             nemesis.strike()
             load.send_rubbish()
+
+    def _await_tick(self, rig: Rig) -> list[Violation]:
+        """Nobody knows when real processes stop feeling a fault, so the checker cannot call a tick late."""
+        since, deadline = datetime.now(UTC), time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(PipelineError):
+                if (last_at := rig.app.admin.schedule(SCHEDULE).last_at) is not None and last_at >= since:
+                    return []
+            time.sleep(0.25)
+        return [
+            Violation(9, "stopped schedule", f"no tick made a job for {_PATIENCE_SECONDS} s after healing")
+        ]
 
     def _drain(self, rig: Rig) -> None:
         """Gives up if nothing moves, and leaves what is stuck for the checker to report."""

@@ -98,6 +98,7 @@ class Evidence:
     bad_records: int = 0  # those that the broker acknowledged
     disk_differences: list[str] = field(default_factory=list)
     crashes: list[str] = field(default_factory=list)  # errors that no fault accounts for
-    # Only the simulation can know these two.
+    # Only the simulation can know these three.
     dispatches: list[Dispatch] = field(default_factory=list)
     calm_from: int = FOR_EVER  # from then on no fault is felt
+    scheduled: Span | None = None  # while the policies had the schedule

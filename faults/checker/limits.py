@@ -5,7 +5,9 @@ from itertools import pairwise
 
 from faults.checker.evidence import Evidence, Violation, Violations
 from faults.checker.stories import Stories, lapses, was_frozen_past_lease
-from faults.workload import CONCURRENCY, RATE, RATE_PERIOD_MS
+from faults.workload import CONCURRENCY, RATE, RATE_PERIOD_MS, TICK_MS
+
+LONGEST_TICK_GAP_MS = 2 * TICK_MS  # a tick may be a whole period late
 
 Account = tuple[str, str | None]  # a queue, and a `per` value
 Charges = defaultdict[Account, list[tuple[int, int]]]  # when, and how much
@@ -15,6 +17,7 @@ def check_limits(evidence: Evidence, stories: Stories) -> Violations:
     yield from _check_concurrency(evidence, stories)
     yield from _check_rates(evidence, stories)
     yield from _check_ticks(evidence, stories)
+    yield from _check_last_tick(evidence)
 
 
 def _check_concurrency(evidence: Evidence, stories: Stories) -> Violations:
@@ -81,3 +84,14 @@ def _check_ticks(evidence: Evidence, stories: Stories) -> Violations:
     for first, second in pairwise(fired):
         if first.at >= evidence.calm_from and second.enqueued_at != first.ready_at:
             yield Violation(9, "missed tick", f"the tick at {first.ready_at} made no job")
+
+
+def _check_last_tick(evidence: Evidence) -> Violations:
+    """A schedule that stops for good leaves no later firing to show the gap."""
+    if evidence.scheduled is None:
+        return
+    began, ended = evidence.scheduled
+    since = ended - LONGEST_TICK_GAP_MS
+    has_fired = any(fact.fact == "schedule_fired" and fact.at >= since for fact in evidence.facts)
+    if since >= max(began, evidence.calm_from) and not has_fired:
+        yield Violation(9, "stopped schedule", f"no tick made a job from {since} to {ended}")

@@ -10,7 +10,7 @@ from functools import partial
 from msgspec import structs
 
 from faults.checker import check
-from faults.checker.evidence import Violation
+from faults.checker.evidence import Span, Violation
 from faults.disks import differences
 from faults.simulation import client, transactions, worker
 from faults.simulation.cluster import QUEUES, SHARDS, Cluster
@@ -73,6 +73,8 @@ class Scenario:
         with _noting_errors(evidence.crashes):
             world.run_until(START + _TROUBLE_MS)
             namespace = self._cluster.namespace
+            if namespace.policies.schedules:
+                evidence.scheduled = Span(START, world.now)
             namespace.policies = structs.replace(namespace.policies, version=2, schedules=[])
             self._drain()
             self._compare_disks()

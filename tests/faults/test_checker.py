@@ -255,6 +255,24 @@ def test_a_tick_that_is_repeated_early_or_missed_is_found(record, tick_at, at, f
     assert record.found() == found
 
 
+@pytest.mark.parametrize(
+    ("ticks", "calm_from", "ended", "found"),
+    [
+        ([1_000], 0, 3_000, set()),
+        ([1_000], 0, 3_001, {(9, "stopped schedule")}),
+        ([1_000], 7_000, 9_000, {(9, "stopped schedule")}),
+        ([1_000], 7_001, 9_000, set()),
+        ([], 0, 1_999, set()),
+        ([], 0, 2_000, {(9, "stopped schedule")}),
+    ],
+)
+def test_a_schedule_that_is_silent_at_a_calm_end_is_found(record, ticks, calm_from, ended, found):
+    record.evidence.calm_from, record.evidence.scheduled = calm_from, Span(0, ended)
+    for at in ticks:
+        record.tick(f"tick-{at}", at, at)
+    assert record.found() == found
+
+
 def test_the_report_gives_a_verdict_on_every_promise(record):
     record.send("b")
     lines = report(check(record.evidence), unchecked=[3]).splitlines()
