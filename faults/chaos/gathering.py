@@ -84,6 +84,8 @@ def _crashes(life: Life) -> Iterator[str]:
     status, name = life.process.wait(0) or 0, life.log_file.name
     if status > 128 and status != 128 + SIGKILL and not life.was_signalled:
         yield f"{name}: it died of signal {status - 128}"
+    if life.has_hung:
+        yield f"{name}: it hung after SIGTERM, and no broker fault or cut explains that"
     for line in life.log_file.read_text().split("\n")[:-1]:
         record = json.loads(line) if line.startswith("{") else {}
         is_bug = "trace" in record and record["logger"] != "pipeline.jobs"  # which has handlers' traces

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from random import Random
-from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
+from signal import SIGCONT, SIGKILL, SIGSTOP
 from typing import NamedTuple, get_args
 
 from faults.chaos.app import now_ms
 from faults.chaos.brokers import are_in_sync
+from faults.chaos.outages import Outages
 from faults.chaos.proxy import EVERYONE, Cut
 from faults.chaos.rig import CLIENT, Rig
 from faults.chaos.services import Service
@@ -32,6 +33,7 @@ class Nemesis:
     def __init__(self, rig: Rig, random: Random, longest_seconds: float, say: Callable[[str], None]) -> None:
         self._rig, self._random, self._longest_seconds, self._say = rig, random, longest_seconds, say
         self._admin = new_admin(rig.app.settings)
+        self._outages = Outages(rig.brokers.nodes)
         self._threads = ThreadPoolExecutor(16)
         self._struck: list[Future[None]] = []
         self.counts: Counter[str] = Counter()
@@ -76,7 +78,8 @@ class Nemesis:
                 ("restarted", self._restart_broker),
                 ("wiped", self._wipe_broker),
             ):
-                faults.append(Fault(f"broker {way}", name, broker_lock, partial(done, name)))
+                harm = partial(self._harm_broker, done, name)
+                faults.append(Fault(f"broker {way}", name, broker_lock, harm))
             faults += self._cuts("broker", name, broker_lock, ("silent",))
         faults += self._cuts("client", CLIENT, threading.Lock(), ("deaf",))
         return faults + self._cuts("everyone", EVERYONE, threading.Lock(), ("reset",))
@@ -85,7 +88,7 @@ class Nemesis:
         return [Fault(f"{role} cut ({cut})", name, lock, partial(self._cut, name, cut)) for cut in cuts]
 
     def _cut(self, name: str, cut: Cut, seconds: float) -> None:
-        with self._rig.proxy.cutting(name, cut):
+        with self._outages.during(name), self._rig.proxy.cutting(name, cut):
             time.sleep(seconds)
 
     def _kill(self, service: Service, seconds: float) -> None:
@@ -97,13 +100,17 @@ class Nemesis:
             time.sleep(seconds)
 
     def _restart(self, service: Service, _seconds: float) -> None:
-        if not service.end(SIGTERM, _STOP_PATIENCE_SECONDS):
+        is_excused = partial(self._outages.explain_hang, service.name, now_ms())
+        if not service.stop(_STOP_PATIENCE_SECONDS, is_excused):
             self._say(f"{now_ms()} {service.name} is killed, {_STOP_PATIENCE_SECONDS} s after SIGTERM")
-            service.end(SIGKILL)
 
     def _wipe(self, service: Service, _seconds: float) -> None:
         service.end(SIGKILL)
         shutil.rmtree(service.state_dir, ignore_errors=True)  # it may have died before it made one
+
+    def _harm_broker(self, do: Callable[[str, float], None], name: str, seconds: float) -> None:
+        with self._outages.during(name):
+            do(name, seconds)
 
     def _kill_broker(self, name: str, seconds: float) -> None:
         self._rig.brokers.kill(name)

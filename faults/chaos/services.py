@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +24,7 @@ class Life:
     began: int
     freezes: list[Span] = field(default_factory=list)
     was_signalled: bool = False  # to end
+    has_hung: bool = False  # after SIGTERM, with no fault to explain it
 
 
 class Service:
@@ -63,6 +64,14 @@ class Service:
         self.lives[-1].was_signalled = True
         self._signal(number)
         return self.lives[-1].process.wait(patience_seconds) is not None
+
+    def stop(self, patience_seconds: float, is_excused: Callable[[], bool] = lambda: False) -> bool:
+        """Whether it obeyed SIGTERM in time. If not, it is killed."""
+        if self.end(signal.SIGTERM, patience_seconds):
+            return True
+        self.lives[-1].has_hung = not is_excused()
+        self.end(signal.SIGKILL)
+        return False
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from random import Random
-from signal import SIGTERM
 
 from faults.chaos.gathering import gather, runs_of, verify
 from faults.chaos.load import Load
@@ -81,7 +80,7 @@ class Trial:
             rig.background.stop()
             rig.background.check()
             with ThreadPoolExecutor(len(rig.processors)) as threads:  # so that no transaction is left open
-                list(threads.map(lambda processor: processor.end(SIGTERM, _PATIENCE_SECONDS), rig.processors))
+                list(threads.map(lambda processor: processor.stop(_PATIENCE_SECONDS), rig.processors))
             rig.end_services()
             gather(rig, evidence)
         return Result(evidence, violations + check(evidence), nemesis.counts, load.resent, drain_seconds)
