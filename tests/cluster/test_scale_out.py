@@ -1,5 +1,6 @@
 """Processors and workers come and go while jobs run."""
 
+import logging
 import signal
 import threading
 import time
@@ -92,6 +93,7 @@ def test_a_frozen_owner_is_replaced_twice_and_rejoins_when_it_wakes(settings, ap
 def test_a_restore_and_a_handler_that_outlast_the_poll_interval_evict_and_hold_up_nobody(
     settings, gate, monkeypatch, caplog
 ):
+    caplog.set_level(logging.INFO, "pipeline")
     app = App(bootstrap_servers=settings.bootstrap_servers, namespace=settings.namespace, kafka=IMPATIENT)
     quick, slow = app.job("quick")(lambda: "done"), app.job("slow")(lambda: time.sleep(8))
     restore, stop = Restorer.open, threading.Event()
@@ -116,6 +118,7 @@ def test_a_restore_and_a_handler_that_outlast_the_poll_interval_evict_and_hold_u
         stop.set()
         thread.join()
         app.close()
+    assert "is open" in caplog.text  # which is logged at the same level
     assert "taken over" not in caplog.text
 
 
