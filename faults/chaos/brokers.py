@@ -7,7 +7,7 @@ from pathlib import Path
 from signal import SIGKILL, Signals
 
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ConfigResource, ConfigSource, ResourceType
 
 from faults.chaos.proxy import Proxy
 from pipeline.embedded.broker import Broker
@@ -16,6 +16,8 @@ from pipeline.embedded.listeners import LOOPBACK, free_port
 from pipeline.embedded.properties import new_cluster_id
 
 NODES = 3
+
+_PATIENCE_SECONDS = 60
 
 _PROPERTIES = {
     "listener.security.protocol.map": "CLIENTS:PLAINTEXT,PEERS:PLAINTEXT,CONTROLLER:PLAINTEXT",
@@ -79,6 +81,19 @@ class Brokers:
         for path in DataFolder(self._folder / name).topics_dir.iterdir():
             if path.is_dir() and not path.name.startswith("__cluster_metadata"):
                 shutil.rmtree(path)
+
+
+def replication_of(admin: AdminClient, prefix: str) -> dict[str, tuple[int, int | None]]:
+    """Each topic's replicas, and its own `min.insync.replicas`: these brokers' default would hide a lack."""
+    topics = admin.list_topics(timeout=_PATIENCE_SECONDS).topics
+    resources = [ConfigResource(ResourceType.TOPIC, name) for name in topics if name.startswith(prefix)]
+    found = {}
+    for resource, answer in admin.describe_configs(resources, request_timeout=_PATIENCE_SECONDS).items():
+        replicas = min(len(partition.replicas) for partition in topics[resource.name].partitions.values())
+        in_sync = answer.result()["min.insync.replicas"]
+        is_own = ConfigSource(in_sync.source) is ConfigSource.DYNAMIC_TOPIC_CONFIG
+        found[resource.name] = replicas, int(in_sync.value) if is_own else None
+    return found
 
 
 def are_in_sync(admin: AdminClient) -> bool:

@@ -8,12 +8,13 @@ from pathlib import Path
 import msgspec
 import tomli_w
 
-from faults.chaos.brokers import Brokers
+from faults.chaos.brokers import Brokers, replication_of
 from faults.chaos.proxy import Proxy
 from faults.chaos.services import Service
 from faults.workload import policies_for
 from pipeline import App, Unavailable
 from pipeline.background import Background
+from pipeline.kafka.clients import new_admin
 from pipeline.kafka.setup import create_namespace
 
 QUEUES = ("default", "emails", "billing")  # one on each shard
@@ -70,6 +71,12 @@ class Rig:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(1)
+
+    def require_safe_replication(self) -> None:
+        """Nothing here sets it, so this tests the defaults. Call it once the queues have their topics."""
+        found = replication_of(new_admin(self.app.settings), f"{_NAMESPACE}.")
+        if set(found.values()) != {(3, 2)}:
+            raise AssertionError(f"Every topic must have 3 replicas with 2 in sync, but they have {found}.")
 
     def end_services(self) -> None:
         self.background.stop()

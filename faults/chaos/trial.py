@@ -57,6 +57,7 @@ class Trial:
             load = Load(rig.app, evidence, Random(plan.seed))
             if absent := self._call_roll(rig, load):
                 raise TimeoutError(f"Before any fault, {'; '.join(each.detail for each in absent)}.")
+            rig.require_safe_replication()
             self._say("Every process is at work.")
             nemesis = Nemesis(rig, Random(plan.seed), plan.longest_fault_seconds, self._say)
             with ThreadPoolExecutor() as threads:
