@@ -26,9 +26,13 @@ from pipeline.audit import History
 from pipeline.embedded import Broker, free_port
 from pipeline.kafka.clients import new_consumer, new_producer
 from pipeline.settings import load_settings
+from pipeline.wire.codec import Codec
+from pipeline.wire.topics import home_shard
+from pipeline_state.records.commands import Control, Outcome, Report
 from tests.cluster.support import eventually, results
 from tests.support.running import running_processor, running_worker
 
+SHARDS = 2
 SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 RESOURCES = {
     "topic": ResourceType.TOPIC,
@@ -104,7 +108,7 @@ def login(tmp_path_factory):
     with broker:
         grant_printed_acls(broker.address)
         with running_processor(
-            load_settings(**settings_of("processor"), shards=2, state_dir=folder / "state")
+            load_settings(**settings_of("processor"), shards=SHARDS, state_dir=folder / "state")
         ):
             yield settings_of
 
@@ -143,6 +147,31 @@ def test_a_producer_can_forge_nothing(login, topic):
     producer.produce(f"jobs.{topic}", b"{}", b"key", 0, on_delivery=lambda error, _: errors.append(error))
     producer.flush(60)
     assert [error.code() for error in errors] == [KafkaError.TOPIC_AUTHORIZATION_FAILED]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        Report(worker="forger", queue="default", number=1, free_slots=1, outcomes=[Outcome(1, "completed")]),
+        Control("forged", "pause_queue", '{"queue": "default"}', ttl_ms=600_000),
+    ],
+    ids=["report", "control"],
+)
+def test_a_producer_cannot_pass_another_roles_record_through_enqueue(login, record):
+    value, sent = Codec().encode(record, "jobs.enqueue"), []
+    with closing(App(**login("producer"))) as app, closing(App(**login("operator"))) as operator:
+        app.enqueue("later", delay="1d").accepted(60)  # so that there is a queue to pause
+        producer = new_producer(app.settings, {})
+        shard = home_shard("default", SHARDS)
+        producer.produce("jobs.enqueue", value, None, shard, on_delivery=lambda error, _: sent.append(error))
+        producer.flush(60)
+        assert sent == [None]
+
+        admin = operator.admin.using(timeout=60)
+        refusal = f"schema is '{type(record).__name__}', but this topic takes"
+        eventually(lambda: any(refusal in each.message for each in admin.rejected()), "it is rejected")
+        assert not admin.queue("default").paused
+        assert "forger" not in [worker.id for worker in admin.workers("default")]
 
 
 @pytest.mark.parametrize(
