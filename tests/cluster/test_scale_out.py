@@ -38,24 +38,27 @@ def test_keys_keep_their_order_while_workers_and_processors_join_and_leave(setti
         time.sleep(0.05)
         spans[job.queue, job.key].append(("end", number))
 
+    def enqueue(numbers):
+        return app.enqueue_many(
+            step.using(queue=queue, key=key).prepare(n) for n in numbers for queue in QUEUES for key in "ab"
+        )
+
+    def start(name):
+        pair = cleanup.enter_context(ExitStack())
+        processor = pair.enter_context(running_processor(elsewhere(settings, name)))
+        pair.enter_context(running_worker(app, queues=QUEUES, concurrency=2, grace_ms=30_000))
+        eventually(lambda: any(shard.stepper for shard in list(processor.shards.values())), "it has a shard")
+        return pair
+
     handles = []
-    with running_processor(settings), running_worker(app, queues=QUEUES, concurrency=2):
-        for round_number in range(2):
-            numbers = range(20 * round_number, 20 * round_number + 20)
-            jobs = (
-                step.using(queue=queue, key=key).prepare(n)
-                for n in numbers
-                for queue in QUEUES
-                for key in "ab"
-            )
-            handles += app.enqueue_many(jobs)
-            with (
-                running_processor(elsewhere(settings, "visitor")) as visitor,
-                running_worker(app, queues=QUEUES, grace_ms=30_000),
-            ):
-                eventually(
-                    lambda: any(shard.stepper for shard in list(visitor.shards.values())), "it has a shard"
-                )
+    with ExitStack() as cleanup:
+        old = start("original")
+        for name, first in (("second", 0), ("third", 20)):
+            handles += enqueue(range(first, first + 10))
+            new = start(name)
+            handles += enqueue(range(first + 10, first + 20))  # so that the old pair leaves under load
+            old.close()
+            old = new
         results(handles)
 
     in_order = [(edge, number) for number in range(40) for edge in ("start", "end")]
