@@ -21,7 +21,7 @@ def chaos(
     jobs: int = 100_000,
     faults: int = 100,
     seconds: float = 400,
-    longest_fault_seconds: float = 13,
+    longest_fault_seconds: float = 18,
     seed: int | None = None,
 ) -> None:
     """Start a cluster on loopback, break it under load, and check the promises.
@@ -30,7 +30,8 @@ def chaos(
         jobs: How many jobs to enqueue.
         faults: How many faults to do.
         seconds: How long to spread the jobs and the faults over.
-        longest_fault_seconds: The most that a freeze, a cut or an absence lasts.
+        longest_fault_seconds: The most that a freeze, a cut or an absence lasts. The default outlasts
+            a transaction's timeout.
         seed: Chooses the jobs and the faults. Real processes never run the same way twice.
     """
     # The developer's own settings must not point anything at another cluster.
