@@ -20,8 +20,9 @@ const queue = "thumbnails"
 type object = map[string]any
 
 type offer struct {
-	LeaseMs int64 `avro:"lease_ms"`
-	Jobs    []job `avro:"jobs"`
+	Worker  *string `avro:"worker"`
+	LeaseMs int64   `avro:"lease_ms"`
+	Jobs    []job   `avro:"jobs"`
 }
 
 func main() {
@@ -44,6 +45,9 @@ func main() {
 			var offered offer
 			if err := decoder.Decode(record.Value, "Offer", &offered); err != nil {
 				log.Fatal(err)
+			}
+			if offered.Worker != nil { // It is from before the queue was open, and was for one worker alone.
+				continue
 			}
 			job, startedAt := offered.Jobs[0], time.Now().UnixMilli()
 			report := func(list string, item object) {
