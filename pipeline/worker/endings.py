@@ -2,18 +2,15 @@
 
 import logging
 import time
-import traceback
-from pathlib import Path
 from typing import Any
 
 from pipeline.kinds.errors import UnstorableResult
 from pipeline.kinds.kind import Kind
 from pipeline.kinds.signals import Cancel, Fail, Retry, Signal, Snooze
 from pipeline.worker.run import Run
-from pipeline_state.records.commands import Failure, Outcome, OutcomeKind
-from pipeline_state.texts import cut_failure, cut_message
-
-_OUR_FOLDER = str(Path(__file__).parent)
+from pipeline.worker.traces import failure_of
+from pipeline_state.records.commands import Outcome, OutcomeKind
+from pipeline_state.texts import cut_message
 
 log = logging.getLogger("pipeline.jobs")
 
@@ -71,11 +68,3 @@ def failed(
     return Outcome(
         run.job.token, outcome, run.started_at, now_ms(), error=failure_of(error), delay_ms=delay_ms
     )
-
-
-def failure_of(error: BaseException) -> Failure:
-    report = traceback.TracebackException.from_exception(error, compact=True)
-    while report.stack and report.stack[0].filename.startswith(_OUR_FOLDER):
-        del report.stack[0]
-    # `report` has the message even of an error whose `__str__` raises.
-    return cut_failure(Failure(type(error).__name__, str(report), "".join(report.format())))
