@@ -1,7 +1,7 @@
 """How many jobs a worker should fetch ahead: none if they are slow, thousands if they are instant."""
 
 AHEAD_SECONDS = 0.25
-MOST_JOBS = 5_000
+MOST_JOBS = 12_000  # enough to keep a worker and its shard busy at once
 MOST_BYTES = 32 * 2**20
 
 _WINDOW_SECONDS = 0.5
