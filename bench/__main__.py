@@ -95,7 +95,9 @@ def main() -> None:
         parser.error(f"no benchmark is called {unknown.pop()}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a trial's processes are ended
 
-    end_to_end(Ours, 50_000)  # the broker's JVM compiles its hot code
+    # The broker's JVM compiles its hot code, for large requests and for small ones.
+    end_to_end(Ours, 200_000)
+    single_calls(Ours, 30_000)
     results = {}
     for name in names:
         rows = {
