@@ -20,7 +20,7 @@ def plain(text: str) -> str:
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created).isoformat(" ", "seconds")
+        time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
         line = f"{time} {record.levelname:<7} {record.name}: {plain(record.getMessage())}"
         trace = self.formatException(record.exc_info) if record.exc_info else getattr(record, "trace", "")
         return "\n    ".join([line, *map(plain, str(trace or "").splitlines())])

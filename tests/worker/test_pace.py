@@ -15,7 +15,7 @@ def pace_after(count, seconds):
     [(5, 10, 0), (0.3, 1, 0), (0.05, 1, 5), (0.05, 10, 50), (0, 1, MOST_JOBS)],
 )
 def test_a_quarter_second_of_work_is_fetched_ahead(seconds, slots, prefetch):
-    assert pace_after(1_000, seconds).prefetch(slots, 0) == prefetch
+    assert pace_after(2_000, seconds).prefetch(slots, 0) == prefetch
 
 
 def test_a_few_instant_jobs_draw_only_a_few_more():

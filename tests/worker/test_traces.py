@@ -1,5 +1,6 @@
 import traceback
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -31,7 +32,6 @@ def fail(ways, message):
 @given(st.lists(st.tuples(st.lists(WAYS, max_size=3), st.text("ab\n", max_size=3)), max_size=8))
 def test_a_remembered_stack_gives_the_trace_that_python_gives(failures):
     for ways, message in failures:
-        try:
+        with pytest.raises((ValueError, KeyError, ExceptionGroup)) as caught:
             fail(ways, message)
-        except Exception as error:
-            assert failure_of(error).trace == "".join(traceback.format_exception(error))
+        assert failure_of(caught.value).trace == "".join(traceback.format_exception(caught.value))
