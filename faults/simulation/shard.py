@@ -65,6 +65,8 @@ class SimulatedShard:
         yield world.latency_ms()
         clock = BrokerClock(appended_at, process.monotonic_ms)
         restorer = SimulatedRestorer(cluster.log.partitions[TOPICS.state, number], clock.now())
+        if number in cluster.log.open_transactions:  # a real restore stalls at it, short of its end
+            raise Interrupted("a later owner's transaction holds back the restore")
         disk, start = restorer.trusted(self._disks.get(number))
         self._disks[number], disk.before_write = disk, lambda: None
         for _ in restorer.catch_up(disk, start, batches=3):
