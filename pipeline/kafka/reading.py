@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
@@ -17,6 +17,7 @@ Partition = tuple[str, int]
 # Longer than a transaction can stay open, since an open one holds back every committed reader.
 _STALL_SECONDS = 45
 _REFRESH_PAUSE_SECONDS = 0.1
+_LAST_LOOK_SECONDS = 0.5
 _STALE_METADATA = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.LEADER_NOT_AVAILABLE,
@@ -24,6 +25,7 @@ _STALE_METADATA = (
     KafkaError.FENCED_LEADER_EPOCH,
     KafkaError.UNKNOWN_LEADER_EPOCH,
     KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError._NOENT,  # librdkafka's "No leaders found"
 )
 
 
@@ -45,7 +47,7 @@ def offsets_of(
 ) -> dict[Partition, int]:
     """By default the ends, open transactions included: a commit may have returned before its marker."""
     wanted = {TopicPartition(*partition): spec or OffsetSpec.latest() for partition in partitions}
-    deadline = time.monotonic() + timeout_seconds
+    topics, deadline = {asked.topic for asked in wanted}, time.monotonic() + timeout_seconds
     while True:
         answers = admin.list_offsets(
             wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=timeout_seconds
@@ -58,10 +60,14 @@ def offsets_of(
             return found
         except KafkaException as error:
             if error_of(error).code() not in _STALE_METADATA or time.monotonic() > deadline:
+                # Whatever went wrong, the next call must not meet the same cache for five minutes more.
+                with suppress(KafkaException):
+                    for topic in topics:
+                        admin.list_topics(topic, timeout=_LAST_LOOK_SECONDS)
                 raise
         # librdkafka would go on answering from its cache, even that a new topic does not exist.
         time.sleep(_REFRESH_PAUSE_SECONDS)
-        for topic in {asked.topic for asked in wanted}:
+        for topic in topics:
             admin.list_topics(topic, timeout=timeout_seconds)
 
 
