@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
@@ -115,13 +115,15 @@ class Trial:
         """Nobody knows when real processes stop feeling a fault, so the checker cannot call a tick late."""
         since, deadline = datetime.now(UTC), time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
-            with suppress(PipelineError):
+            try:
                 if (last_at := rig.app.admin.schedule(SCHEDULE).last_at) is not None and last_at >= since:
                     return []
+                news = f"the last was at {last_at}"
+            except PipelineError as error:
+                news = f"asking for it fails: {error}"
             time.sleep(0.25)
-        return [
-            Violation(9, "stopped schedule", f"no tick made a job for {_PATIENCE_SECONDS} s after healing")
-        ]
+        detail = f"no tick was seen for {_PATIENCE_SECONDS} s after healing, and {news}"
+        return [Violation(9, "stopped schedule", detail)]
 
     def _drain(self, rig: Rig) -> None:
         """Gives up if nothing moves, and leaves what is stuck for the checker to report."""
