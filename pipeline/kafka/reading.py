@@ -82,14 +82,22 @@ def read_to_end(
     properties = {"enable.partition.eof": True, "fetch.wait.max.ms": 10, "error_cb": troubles}
     with closing(new_consumer(settings, properties)) as consumer:
         consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in left])
-        stalls_at = time.monotonic() + _STALL_SECONDS
+        stalls_at, is_held = time.monotonic() + _STALL_SECONDS, False
         while left:
             messages = poll_batch(consumer, 0.2, most=10_000)
             if messages:
                 stalls_at = time.monotonic() + _STALL_SECONDS
+                is_held = messages[-1].error() is not None  # an end-of-file, which an open transaction gives
             elif time.monotonic() > stalls_at:
-                raise troubles.unavailable()
+                raise _held_back(topic, left) if is_held else troubles.unavailable()
             yield _within(messages, left)
+
+
+def _held_back(topic: str, partitions: Iterable[int]) -> Unavailable:
+    return Unavailable(
+        f"{topic} {sorted(partitions)} cannot be read to its end, since a transaction on it stays open. "
+        "If that lasts, Kafka has lost track of it: see `kafka-transactions.sh find-hanging`."
+    )
 
 
 def _within(messages: list[Message], left: dict[int, int]) -> list[Message]:

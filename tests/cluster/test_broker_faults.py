@@ -2,8 +2,11 @@
 
 import os
 import signal
+import time
 
 import pytest
+from confluent_kafka import IsolationLevel, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from pipeline.embedded import Broker, free_port
 from tests.cluster.support import completions, differences, eventually, status_of
@@ -22,6 +25,31 @@ def kafka(broker):
     return broker.address
 
 
+def freeze_between_transactions(processor, settings):
+    """A lone broker that is killed amid a commit can leave it hanging, which no client can cure."""
+    admin = AdminClient({"bootstrap.servers": settings.bootstrap_servers})
+    everything = {
+        TopicPartition(name, number): OffsetSpec.latest()
+        for name, topic in admin.list_topics(timeout=30).topics.items()
+        for number in topic.partitions
+        if name.startswith(settings.namespace) and (".ready." in name or name.endswith(("state", "history")))
+    }
+
+    def ends(level):
+        answers = admin.list_offsets(everything, isolation_level=level, request_timeout=30)
+        return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+
+    def is_frozen_between():
+        processor.send_signal(signal.SIGSTOP)
+        time.sleep(0.2)  # for the requests that it had sent
+        if ends(IsolationLevel.READ_COMMITTED) == ends(IsolationLevel.READ_UNCOMMITTED):
+            return True
+        processor.send_signal(signal.SIGCONT)
+        return False
+
+    eventually(is_frozen_between, "the processor is between transactions")
+
+
 @pytest.mark.timeout(300)
 def test_work_resumes_unaided_after_a_restart_and_a_long_freeze(broker, settings, app, wire, spawn, workers):
     port, handles = free_port(), []
@@ -36,8 +64,10 @@ def test_work_resumes_unaided_after_a_restart_and_a_long_freeze(broker, settings
         workers.starts(at_least=len(handles) - 450)
 
     put_under_load()
+    freeze_between_transactions(spawn.started[0], settings)
     os.kill(broker.pid, signal.SIGKILL)
     broker.wait()
+    spawn.started[0].send_signal(signal.SIGCONT)
     broker.start()
     workers.starts(at_least=len(handles))
     put_under_load()
