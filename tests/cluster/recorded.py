@@ -64,6 +64,9 @@ def record(settings, folder):
             raise Fail(name) if name == "dead" else ValueError(name)
         return name
 
+    # Traces are recorded too, and must not name the folder of whoever recorded them.
+    work._handler.__code__ = work._handler.__code__.replace(co_filename="tasks.py")
+
     def put(name, state, **options):
         handle = work.using(id=name, **options).enqueue(name)
         eventually(lambda: handle.status().state == state, f"{name} is {state}")
