@@ -39,10 +39,11 @@ from pipeline.errors import (
     UnknownBudget,
     UnknownQueue,
 )
-from pipeline.kinds.kind import Kind
+from pipeline.kinds.kind import ConfiguredKind, Kind
 from pipeline.kinds.prepared import PreparedJob
 from pipeline.kinds.signals import Cancel, Fail, Retry, Snooze
 from pipeline.kinds.values import Backoff, Batch, Budget, FromPayload, Payload, Retention
+from pipeline_state.records.policies import QueuePolicy
 
 __all__ = [
     "Accepted",
@@ -52,6 +53,7 @@ __all__ = [
     "Budget",
     "BulkEnqueueFailed",
     "Cancel",
+    "ConfiguredKind",
     "ContractViolated",
     "CostTooHigh",
     "CustomEntriesTooMany",
@@ -81,6 +83,7 @@ __all__ = [
     "QueueClosing",
     "QueueFull",
     "QueueNameTooLong",
+    "QueuePolicy",
     "Rejected",
     "Retention",
     "Retry",

@@ -21,6 +21,7 @@ from pipeline.admin.results import (
     WorkerJob,
 )
 from pipeline.admin.schedules import ScheduleInfo, ScheduleNotFound
+from pipeline_state.records.policies import Policies
 
 __all__ = [
     "Admin",
@@ -34,6 +35,7 @@ __all__ = [
     "JobDetails",
     "ListedJob",
     "Page",
+    "Policies",
     "PolicyChanges",
     "QueueInfo",
     "QueueNotFound",

@@ -207,7 +207,7 @@ class Admin:
         edits = check_options(given | {"backoff": backoff, "retention": retention}, JOB_OPTIONS)
         if all(value is None for value in edits.values()):
             raise InvalidOption(f"There is nothing to edit. Give one or more of {', '.join(edits)}.")
-        edits |= {"backoff": backoff and backoff.policy, "retention": retention and retention.policy}
+        edits |= {"backoff": backoff and backoff._policy, "retention": retention and retention._policy}
         return self._change_jobs(requests.EditJobs, options, ready_at=edits.pop("at"), **edits)
 
     def rejected(

@@ -39,7 +39,7 @@ class Template(NamedTuple):
         derived_keys = {name: key for name, key in self.derived_keys.items() if name not in options}
         derived_pers = self.derived_pers
         if "budgets" in options:
-            derived_pers = {one.name: one.per for one in options["budgets"] or () if one.per != one.use.per}
+            derived_pers = {one.name: one.per for one in options["budgets"] or () if one.per != one._use.per}
         for name, value in options.items():
             if name == "expires":
                 fields.update({"expires_at": None, "expires_in_ms": None}, **(value or {}))
@@ -48,12 +48,12 @@ class Template(NamedTuple):
             elif name == "custom":
                 fields[name] = {**(self.record.custom or {}), **value} or None
             elif name == "budgets":
-                fields[name] = tuple(budget.use for budget in value)
+                fields[name] = tuple(budget._use for budget in value)
             elif name == "retention":
-                given = {key: length for key, length in asdict(value.policy).items() if length is not None}
-                fields[name] = replace(self.record.retention or value.policy, **given)
+                given = {key: length for key, length in asdict(value._policy).items() if length is not None}
+                fields[name] = replace(self.record.retention or value._policy, **given)
             elif name in ("backoff", "batch"):
-                fields[name] = value.policy
+                fields[name] = value._policy
                 if name == "batch" and not isinstance(value.key, str | None):
                     derived_keys[name] = value.key
             elif name in _KEYS and not isinstance(value, str):

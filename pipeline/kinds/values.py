@@ -34,12 +34,12 @@ class Payload:
 class Backoff:
     """How long a failed job waits. Below, `a` counts its failures so far."""
 
-    policy: BackoffPolicy
+    _policy: BackoffPolicy
 
     def __post_init__(self) -> None:
-        if not isinstance(self.policy, BackoffPolicy):
-            raise invalid_option("Backoff", "a call such as Backoff.fixed('5s')", self.policy)
-        if problem := backoff_problem(self.policy):
+        if not isinstance(self._policy, BackoffPolicy):
+            raise invalid_option("Backoff", "a call such as Backoff.fixed('5s')", self._policy)
+        if problem := backoff_problem(self._policy):
             raise InvalidOption(problem.replace("_ms", ""))
 
     @classmethod
@@ -84,11 +84,11 @@ class Retention:
 
     completed: Duration | None = None
     dead: Duration | None = None
-    policy: RetentionPolicy = field(init=False, repr=False)
+    _policy: RetentionPolicy = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         lengths = _in_milliseconds("Retention", {"completed": self.completed, "dead": self.dead})
-        object.__setattr__(self, "policy", RetentionPolicy(**lengths))
+        object.__setattr__(self, "_policy", RetentionPolicy(**lengths))
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +136,7 @@ class Batch:
     dedup: bool = False
     sort: bool = False
     key: Key | None = None
-    policy: BatchPolicy = field(init=False, repr=False)
+    _policy: BatchPolicy = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         key = None if self.key is None else check_key("Batch(key)", self.key)
@@ -148,7 +148,7 @@ class Batch:
             sort=check_flag("Batch(sort)", self.sort),
             key=key if isinstance(key, str) else None,
         )
-        object.__setattr__(self, "policy", policy)
+        object.__setattr__(self, "_policy", policy)
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,18 +161,18 @@ class Budget:
     name: str
     per: Key | None = None
     cost: int = 1
-    use: BudgetUse = field(init=False, repr=False)
+    _use: BudgetUse = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         per = None if self.per is None else check_key("Budget(per)", self.per)
         name, cost = check_name("Budget(name)", self.name), check_count("Budget(cost)", self.cost)
-        object.__setattr__(self, "use", BudgetUse(name, per if isinstance(per, str) else None, cost))
+        object.__setattr__(self, "_use", BudgetUse(name, per if isinstance(per, str) else None, cost))
 
 
 def check_budgets(option: str, value: object) -> tuple[Budget, ...] | None:
     if not isinstance(value, (list, tuple)) or not all(isinstance(item, Budget) for item in value):
         raise invalid_option(option, "a list such as [Budget('smtp')]", value)
-    if problem := uses_problem([budget.use for budget in value]):
+    if problem := uses_problem([budget._use for budget in value]):
         raise InvalidOption(f"{option}: {problem}.")
     return tuple(value) or None
 
