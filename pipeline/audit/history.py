@@ -52,7 +52,7 @@ class History:
 
         With `follow` it never ends.
         """
-        return list_facts(self._log, Selection(jobs), window_of(names, since, until), follow=follow)
+        return list_facts(self._log, self._select(jobs), window_of(names, since, until), follow=follow)
 
     def search(
         self,
@@ -63,11 +63,11 @@ class History:
         until: datetime | None = None,
     ) -> Search:
         """The whole timelines of the jobs that match now, and have such a fact within those times."""
-        return Search(self._log, Selection(jobs), window_of(names, since, until), self._progress)
+        return Search(self._log, self._select(jobs), window_of(names, since, until), self._progress)
 
     def replay(self, jobs: JobFilter = EVERY_JOB, *, at: datetime | None = None) -> Replay:
         """The jobs that matched at that instant, or do now, including those that had been removed."""
-        return Replay(self._log, Selection(jobs), _optional_ms("at", at), self._progress)
+        return Replay(self._log, self._select(jobs), _optional_ms("at", at), self._progress)
 
     def verify(self) -> Verification:
         return Verification(self._log, self._progress)
@@ -80,6 +80,9 @@ class History:
                 first = next(self._log.batches({shard: span}), None)
                 times.append(to_datetime(first[0].timestamp()[1]) if first else datetime.now().astimezone())
         return max(times, default=None)
+
+    def _select(self, jobs: JobFilter) -> Selection:
+        return Selection(jobs, self._log.namespace.policies.types)
 
 
 def window_of(names: Collection[str] | None, since: datetime | None, until: datetime | None) -> Window:

@@ -8,26 +8,30 @@ from pipeline_state.admin.filters import Matcher
 from pipeline_state.admin.requests import JobFilter
 from pipeline_state.admin.visit import BadRequest
 from pipeline_state.contracts.encodings import is_avro
+from pipeline_state.payloads import UnreadablePayload
 from pipeline_state.records.facts import Fact
 from pipeline_state.records.jobs import Job
+from pipeline_state.type_book import TypeBook
 
 EVERY_JOB = JobFilter()
 
+_NO_TYPES = TypeBook([])
 _IN_EVERY_FACT = ("queues", "ids", "types")
 _SET_AT_ENQUEUE = ("key", "custom", "payload", "enqueued_since", "enqueued_until")
 
 
 class Selection:
-    def __init__(self, wanted: JobFilter) -> None:
-        self.wanted = wanted
+    def __init__(self, wanted: JobFilter, types: TypeBook = _NO_TYPES) -> None:
+        """`types` has the contracts by which Avro payloads are read."""
+        self.wanted, self._types = wanted, types
         at_enqueue = JobFilter(**{name: getattr(wanted, name) for name in _SET_AT_ENQUEUE})
         # Whether it takes more than a single fact to tell, and whether it takes the job's first.
         self.needs_job = replace(wanted, **dict.fromkeys(_IN_EVERY_FACT)) != EVERY_JOB
         self.needs_beginning = at_enqueue != EVERY_JOB
         self._ids = None if wanted.ids is None else set(wanted.ids)
-        self._whole = _matcher(wanted)
-        self._at_enqueue = _matcher(at_enqueue)
-        self._apart_from_payload = _matcher(replace(at_enqueue, payload=None))
+        self._whole = _matcher(wanted, types)
+        self._at_enqueue = _matcher(at_enqueue, types)
+        self._apart_from_payload = _matcher(replace(at_enqueue, payload=None), types)
 
     def covers(self, fact: Fact) -> bool:
         """Whether the fact is of one of the queues, types and ids."""
@@ -52,12 +56,23 @@ class Selection:
     def is_blind_to(self, replayed: Replayed) -> bool:
         """Whether the job might match, if only its payload could be read from history."""
         job = replayed.job
-        is_hidden = replayed.lacks_payload or job.options.blob is not None or is_avro(job.encoding)
-        return is_hidden and bool(self.wanted.payload) and self._apart_from_payload.matches(job)
+        if not self.wanted.payload:
+            return False
+        is_hidden = replayed.lacks_payload or job.options.blob is not None or self._lacks_contract(job)
+        return is_hidden and self._apart_from_payload.matches(job)
+
+    def _lacks_contract(self, job: Job) -> bool:
+        if job.payload is None or not is_avro(job.encoding):
+            return False
+        try:
+            self._types.value_of(job.type, job.payload, job.encoding)
+        except UnreadablePayload:
+            return True
+        return False
 
 
-def _matcher(wanted: JobFilter) -> Matcher:
+def _matcher(wanted: JobFilter, types: TypeBook) -> Matcher:
     try:
-        return Matcher(wanted, lambda job: job.payload)
+        return Matcher(wanted, lambda job: job.payload, types)
     except BadRequest as error:
         raise InvalidOption(str(error)) from None

@@ -68,5 +68,5 @@ def note_blind_jobs(count: int) -> None:
     if count:
         warn(
             f"--payload could not be tested on {counted(count, 'job')}: it cannot read a payload that is in "
-            "Avro or in the blob store, or whose queue sets history_payloads = false."
+            "the blob store, or in Avro with no contract, or whose queue sets history_payloads = false."
         )

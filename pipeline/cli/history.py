@@ -128,7 +128,7 @@ def _look_up(
 ) -> int:
     """Fails if history has no trace of an id."""
     queue = wanted.queues[0] if wanted.queues and len(wanted.queues) == 1 else None
-    others = Selection(structs.replace(wanted, ids=None))  # an id may have joined another job
+    others = past._select(structs.replace(wanted, ids=None))  # an id may have joined another job
     status, is_exhaustive = 0, True
     for job_id in wanted.ids or ():
         lookup = past.job(job_id, queue, thorough=thorough)

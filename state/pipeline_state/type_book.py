@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from msgspec import to_builtins
+
+from pipeline_state.contracts.encodings import is_avro
+from pipeline_state.payloads import UnreadablePayload, decode_payload
 from pipeline_state.records.commands import Enqueue
 from pipeline_state.records.policies import QueuePolicy
 from pipeline_state.records.rejections import Rejection
@@ -30,6 +34,17 @@ class TypeBook:
 
             self._contracts[job_type] = BoundContract(entry.contract)
         return self._contracts[job_type]
+
+    def value_of(self, job_type: str, payload: bytes, encoding: str | None) -> object:
+        """A stored payload, decoded. Avro comes in its JSON form. Raises `UnreadablePayload`."""
+        if not is_avro(encoding):
+            return decode_payload(payload, encoding)
+        if (contract := self.contract_of(job_type)) is None:
+            raise UnreadablePayload("the payload is Avro, and its type has no contract")
+        try:
+            return to_builtins(contract.stored_value(payload), str_keys=True)
+        except (TypeError, ValueError) as error:
+            raise UnreadablePayload(str(error)) from None
 
     def complete(
         self, enqueue: Enqueue, policy: QueuePolicy | None = None, fetched: Mapping[bytes, str] | None = None

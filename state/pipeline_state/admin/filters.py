@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 from pipeline_state.admin.requests import JobFilter
 from pipeline_state.admin.visit import BadRequest
+from pipeline_state.contracts.encodings import is_avro
 from pipeline_state.derived_keys import canonical_json
 from pipeline_state.paths import MISSING, InvalidPath, parse_path, value_at
-from pipeline_state.payloads import UnreadablePayload, decode_payload, is_structured
+from pipeline_state.payloads import UnreadablePayload, is_structured
 from pipeline_state.records.jobs import Job
+from pipeline_state.type_book import TypeBook
 
 
 def error_type_of(job: Job) -> str | None:
@@ -18,8 +20,8 @@ def error_type_of(job: Job) -> str | None:
 
 
 class Matcher:
-    def __init__(self, wanted: JobFilter, payload_of: Callable[[Job], bytes | None]) -> None:
-        self._wanted, self._payload_of = wanted, payload_of
+    def __init__(self, wanted: JobFilter, payload_of: Callable[[Job], bytes | None], types: TypeBook) -> None:
+        self._wanted, self._payload_of, self._types = wanted, payload_of, types
         self._error_text = None if wanted.error_text is None else wanted.error_text.casefold()
         try:
             self._payload = [(parse_path(path), value) for path, value in (wanted.payload or {}).items()]
@@ -47,10 +49,11 @@ class Matcher:
         return all(_is_same(value, custom.get(name, MISSING)) for name, value in wanted.items())
 
     def _payload_matches(self, job: Job) -> bool:
-        if not is_structured(job.encoding) or (payload := self._payload_of(job)) is None:
+        has_fields = is_structured(job.encoding) or is_avro(job.encoding)
+        if not has_fields or (payload := self._payload_of(job)) is None:
             return False
         try:
-            decoded = decode_payload(payload, job.encoding)
+            decoded = self._types.value_of(job.type, payload, job.encoding)
         except UnreadablePayload:
             return False
         return all(_is_same(value, value_at(decoded, path)) for path, value in self._payload)

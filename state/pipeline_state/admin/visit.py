@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from pipeline_state.contracts.encodings import is_avro
 from pipeline_state.gate import Gate
 from pipeline_state.journal import Journal
 from pipeline_state.records.jobs import Job
@@ -17,6 +18,7 @@ MAX_READS = 2_000
 MAX_CHANGES = 400
 MAX_READ_BYTES = 8 * 1024 * 1024
 MAX_PARSED_BYTES = 1024 * 1024
+MAX_PARSED_AVRO_BYTES = 16 * 1024
 MAX_ANSWER_BYTES = 256 * 1024
 
 T = TypeVar("T")
@@ -52,8 +54,8 @@ class Allowance:
                 size_bytes += len(msgspec.msgpack.encode(job.custom))
         self._used += 1 / MAX_READS + size_bytes / MAX_READ_BYTES
 
-    def charge_parse(self, payload: bytes) -> None:
-        self._used += len(payload) / MAX_PARSED_BYTES
+    def charge_parse(self, payload: bytes, encoding: str | None) -> None:
+        self._used += len(payload) / (MAX_PARSED_AVRO_BYTES if is_avro(encoding) else MAX_PARSED_BYTES)
 
     def charge_change(self) -> None:
         self._used += 1 / MAX_CHANGES
@@ -81,7 +83,7 @@ class Visit:
 
     def payload_to_parse(self, job: Job) -> bytes | None:
         payload = self.state.payload(job)
-        self.allowance.charge_parse(payload or b"")
+        self.allowance.charge_parse(payload or b"", job.encoding)
         return payload
 
     def queue_names(self, only: str | None, start: str = "") -> list[str]:

@@ -55,7 +55,7 @@ class Walk:
         with_the_flow: bool = False,
     ) -> None:
         self._visit, self._wanted = visit, wanted
-        self._matcher = Matcher(wanted, visit.payload_to_parse)
+        self._matcher = Matcher(wanted, visit.payload_to_parse, visit.state.policies.types)
         self._start = read_cursor(cursor, _Place(visit.state.counters.arrival), _Place)
         unless_named = usual_states if wanted.ids is None else STATES
         self._states = unless_named if wanted.states is None else wanted.states
