@@ -15,6 +15,7 @@ from pipeline.processor.inbox import Headers, Incoming
 from pipeline.processor.outgoing import Outgoing
 from pipeline.processor.schema_wait import SchemaWait
 from pipeline.wire.codec import SCHEMA_HEADER, Codec, SchemaPending, Unreadable
+from pipeline.wire.limits import MAX_TRACE_HEADER_BYTES
 from pipeline.wire.topics import Topics, home_shard
 from pipeline_state.engine import Command, Engine
 from pipeline_state.intake import derived_id
@@ -37,7 +38,6 @@ Route = tuple[Origin, list[int] | None]
 
 # Half of a topic's spare room. The rest is for the route.
 _ENVELOPE_BYTES = 2**19
-_LONGEST_TRACE_HEADER_BYTES = 512
 _QUEUE = attrgetter("queue")
 
 log = logging.getLogger("pipeline.processor")
@@ -213,4 +213,4 @@ _ROUTE: msgpack.Decoder[Route] = msgpack.Decoder(Route)
 
 def _text(headers: Headers, wanted: str) -> str | None:
     value = next((value for name, value in headers if name == wanted), None)
-    return value.decode() if value and len(value) <= _LONGEST_TRACE_HEADER_BYTES and value.isascii() else None
+    return value.decode() if value and len(value) <= MAX_TRACE_HEADER_BYTES and value.isascii() else None

@@ -1,15 +1,36 @@
 """Carries W3C trace context from an enqueue to its handler. It is idle until an app uses OpenTelemetry."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from pipeline.current import RunningJob
 from pipeline.kinds.signals import Cancel, Snooze
+from pipeline.wire.limits import MAX_TRACE_HEADER_BYTES
+
+Headers = Sequence[tuple[str, bytes]]
+
+_relayed: ContextVar[Headers] = ContextVar("relayed", default=())
 
 
-def trace_headers() -> list[tuple[str, bytes]]:
-    """The caller's current span, as Kafka headers."""
+def trace_headers() -> Headers:
+    """The caller's current span, as Kafka headers, or else the one that it relays."""
+    return _current_span() or _relayed.get()
+
+
+@contextmanager
+def relaying(headers: Mapping[str, str]) -> Iterator[None]:
+    """Enqueues carry an HTTP request's trace context, even in a process with no OpenTelemetry."""
+    given = ((name, headers.get(name, "").encode()) for name in ("traceparent", "tracestate"))
+    token = _relayed.set([(name, value) for name, value in given if 0 < len(value) <= MAX_TRACE_HEADER_BYTES])
+    try:
+        yield
+    finally:
+        _relayed.reset(token)
+
+
+def _current_span() -> Headers:
     if "opentelemetry.trace" not in sys.modules:
         return []
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator

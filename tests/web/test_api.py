@@ -24,6 +24,21 @@ def test_an_enqueued_job_gives_its_result_and_its_history(http):
     assert (facts[0]["payload"], facts[-1]["fact"]) == (ADD["payload"], "completed")
 
 
+def test_a_requests_trace_context_goes_with_its_jobs_and_no_others(http):
+    headers = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01", "tracestate": "shop=1"}
+
+    def context_of(answer):
+        options = http.get(f"/api/history/{answer['id']}").json()["facts"][0].get("options", {})
+        return {name: options[name] for name in headers if options.get(name)}
+
+    assert context_of(http.post("/api/jobs", json=ADD, headers=headers).json()) == headers
+    assert (
+        context_of(*http.post("/api/jobs/bulk", json={"jobs": [ADD]}, headers=headers).json()["jobs"])
+        == headers
+    )
+    assert context_of(http.post("/api/jobs", json=ADD).json()) == {}
+
+
 def test_a_result_that_is_not_there_yet_is_202_and_a_dead_job_has_ended(site, http):
     _, [waiting] = site.waiting_jobs(1)
     pending = http.get(f"/api/results/{waiting}", params={"queue": "idle", "wait": "10ms"})

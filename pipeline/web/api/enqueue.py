@@ -11,6 +11,7 @@ from pipeline.client.job_info import JobInfo
 from pipeline.errors import JobCancelled, JobFailed, Unavailable
 from pipeline.kinds.durations import to_milliseconds
 from pipeline.kinds.errors import invalid_option, shown
+from pipeline.telemetry.tracing import relaying
 from pipeline.web.api.answers import Json, answers
 from pipeline.web.api.document import body_of
 from pipeline.web.backend import TheBackend
@@ -55,18 +56,21 @@ JsonBody = Annotated[bytes, Depends(_json_body)]
 
 
 @router.post("/jobs", responses=answers(EnqueueAnswer, _MEANINGS), openapi_extra=body_of(Enqueue, _EXAMPLE))
-async def enqueue(body: JsonBody, backend: TheBackend) -> Json:
+async def enqueue(request: Request, body: JsonBody, backend: TheBackend) -> Json:
     """Enqueues one job, and waits for the processor's answer. A rejection keeps its name and its fields."""
-    answer = await send_one(backend, await asyncio.to_thread(read_record, body, Enqueue))
+    with relaying(request.headers):
+        answer = await send_one(backend, await asyncio.to_thread(read_record, body, Enqueue))
     return Json(answer, {"accepted": 201, "stored": 202}.get(answer.outcome, 200))
 
 
 @router.post(
     "/jobs/bulk", responses=answers(BulkAnswer), openapi_extra=body_of(EnqueueMany, {"jobs": [_EXAMPLE]})
 )
-async def enqueue_many(body: JsonBody, backend: TheBackend) -> Json:
+async def enqueue_many(request: Request, body: JsonBody, backend: TheBackend) -> Json:
     """Enqueues up to 1,000 jobs. If `atomic`, they share one queue, and all are stored or none."""
-    return Json(BulkAnswer(await send_many(backend, await asyncio.to_thread(read_record, body, EnqueueMany))))
+    bulk = await asyncio.to_thread(read_record, body, EnqueueMany)
+    with relaying(request.headers):
+        return Json(BulkAnswer(await send_many(backend, bulk)))
 
 
 @router.get(
