@@ -58,7 +58,8 @@ class Troubles:
 
 def new_producer(settings: Settings, required: Properties) -> Producer:
     tuning = {"linger.ms": 0, "message.max.bytes": _LARGEST_RECORD_BYTES}
-    return _make(Producer, settings, tuning, required)
+    # No log level silences a fatal error, such as being fenced, and on stderr it would break JSON logs.
+    return _make(Producer, settings, {**tuning, "logger": log}, required)
 
 
 def new_consumer(settings: Settings, required: Properties) -> Consumer:

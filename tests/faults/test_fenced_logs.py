@@ -1,0 +1,17 @@
+import pytest
+
+from pipeline.kafka.setup import create_namespace
+from pipeline.processor.transactions import CommitFailed, Transactions
+
+
+def test_a_fenced_producer_logs_through_python_and_not_to_stderr(settings, capfd, caplog):
+    create_namespace(settings)
+    fenced, owner = Transactions(settings, 0, None), Transactions(settings, 0, None)
+    with pytest.raises(CommitFailed) as caught:
+        fenced.commit([], [], [(b"key", b"value")])
+    fenced.close()
+    owner.close()
+
+    assert caught.value.is_fenced
+    assert "FATAL" in caplog.text
+    assert "|FATAL|" not in capfd.readouterr().err
