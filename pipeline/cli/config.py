@@ -11,7 +11,10 @@ from pipeline.cli.flags import ENVIRONMENT, Json, Switch, Target
 from pipeline.cli.output import as_json, counted, print_json, say
 from pipeline.cli.policy_source import NO_APP, POLICY_FILE, FromApp, policy_source
 from pipeline.cli.reporting import YOU, Author
-from pipeline.policies import to_toml
+from pipeline.kinds.checks import check_name
+from pipeline.policies import merged, to_toml
+from pipeline_state.policy_book import PolicyBook
+from pipeline_state.records.policies import Policies
 
 File = Annotated[Path, Parameter(help="The policy file.")]
 Prune = Annotated[Switch, Parameter(help="Also remove the entries that the file does not have.")]
@@ -55,20 +58,36 @@ def diff(
 
 
 @config.command(sort_key=2)
-def show(*, queue: str | None = None, json: Json = False, target: Target = ENVIRONMENT) -> None:
+def show(
+    file: Path | None = None,
+    /,
+    *,
+    queue: str | None = None,
+    source: FromApp = NO_APP,
+    json: Json = False,
+    target: Target = ENVIRONMENT,
+) -> None:
     """Print the policies in force, as a file that apply takes.
 
     Args:
+        file: Print them as they would be after applying this file. So does --app.
         queue: Print instead every limit that holds for this queue, with the defaults.
     """
-    with target.app() as app:
-        if queue is not None:
-            limits = asdict(app.policy(queue))
-            text = "\n".join(f"{name} = {as_json(value)}" for name, value in limits.items())
-            say(as_json(limits) if json else text)
-        else:
-            policies = app.admin.policies()
-            say(as_json(asdict(policies)) if json else to_toml(policies).rstrip())
+    policies = _policies_after(file, source, target)
+    if queue is None:
+        say(as_json(asdict(policies)) if json else to_toml(policies).rstrip())
+        return
+    limits = asdict(PolicyBook(policies).for_queue(check_name("queue", queue)))
+    text = "\n".join(f"{name} = {as_json(value)}" for name, value in limits.items())
+    say(as_json(limits) if json else text)
+
+
+def _policies_after(file: Path | None, source: FromApp, target: Target) -> Policies:
+    if file is None and source == NO_APP:
+        with target.app() as app:
+            return app.admin.policies()
+    with policy_source(file or POLICY_FILE, source, target, prune=False) as (app, loaded):
+        return merged(app.admin.policies(), loaded, prune=False, settings=app.settings)
 
 
 def _report(changes: PolicyChanges, json: bool, summary: str) -> None:

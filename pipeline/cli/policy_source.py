@@ -1,4 +1,4 @@
-"""What `pipeline config apply` and `diff` take their policies from: a file, an app, or both."""
+"""What the `pipeline config` commands take policies from: a file, an app, or both."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

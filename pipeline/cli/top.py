@@ -11,9 +11,9 @@ from rich.live import Live
 from rich.text import Text
 
 from pipeline.admin import Admin, Page, QueueInfo
-from pipeline.cli.flags import ENVIRONMENT, Target, UsageError, usage
+from pipeline.cli.flags import ENVIRONMENT, Json, Target, UsageError, usage
 from pipeline.cli.listings import NO_WORKERS, running_table, worker_table
-from pipeline.cli.output import cell, console, lines, local_time
+from pipeline.cli.output import cell, console, lines, local_time, print_json
 from pipeline.cli.queues import queue_table
 from pipeline.errors import SetupError, Unavailable
 from pipeline.kinds.durations import to_milliseconds
@@ -22,7 +22,7 @@ _RATE_SAMPLES = 5
 _MOST_WORKERS, _MOST_JOBS = 10, 20
 
 
-def top(*, every: str = "1s", target: Target = ENVIRONMENT) -> None:
+def top(*, every: str = "1s", json: Json = False, target: Target = ENVIRONMENT) -> None:
     """Watch queues, their rates, workers and running jobs. Ctrl-C ends it.
 
     Args:
@@ -30,16 +30,33 @@ def top(*, every: str = "1s", target: Target = ENVIRONMENT) -> None:
     """
     with usage():
         pause_seconds = max(0.1, to_milliseconds("--every", every) / 1000)
-    if not sys.stdout.isatty():
-        raise UsageError("top needs a terminal. For a program, use `pipeline queues --json`.")
+    if not json and not sys.stdout.isatty():
+        raise UsageError("top needs a terminal. For a program, add --json.")
     with target.app() as app, suppress(KeyboardInterrupt):
-        watch = Watch(
-            app.admin.using(timeout="2s"), f"{app.settings.namespace} at {app.settings.bootstrap_servers}"
-        )
+        admin = app.admin.using(timeout="2s")
+        while json:
+            print_json(_document(admin))
+            sys.stdout.flush()
+            time.sleep(pause_seconds)
+        watch = Watch(admin, f"{app.settings.namespace} at {app.settings.bootstrap_servers}")
         with Live(Text("Connecting", "dim"), console=console(), screen=True, auto_refresh=False) as live:
             while True:
                 live.update(watch.look(), refresh=True)
                 time.sleep(pause_seconds)
+
+
+def _document(admin: Admin) -> dict[str, object]:
+    at = datetime.now(UTC)
+    try:
+        queues, workers = admin.queues(), admin.workers()
+    except (Unavailable, SetupError) as error:
+        return {"at": at, "queues": [], "workers": [], "problem": str(error)}
+    return {
+        "at": at,
+        "queues": [*queues],
+        "workers": [*workers],
+        "problem": queues.problem or workers.problem,
+    }
 
 
 class Watch:

@@ -1,4 +1,5 @@
 import getpass
+import json
 import re
 
 import pytest
@@ -6,6 +7,7 @@ from rich.console import Console
 
 from pipeline import JobFailed
 from pipeline.cli.top import Watch
+from tests.support import wait_until
 
 
 def test_an_operator_finds_a_dead_job_reads_its_error_and_retries_it(run, app, start_worker):
@@ -87,6 +89,19 @@ def test_queue_changes_carry_their_author_and_reason(run, app, processor):
     assert authors["queue_resumed"] == ("ada", None)
 
 
+def test_top_gives_a_program_one_object_for_each_look(app, processor, spawn):
+    app.enqueue("waiting", queue="emails").accepted(60)
+    top = spawn("top", "--json", "--every", "100ms")
+
+    def looks():
+        return [json.loads(line) for line in top.output.split("\n")[:-1] if '"emails"' in line]
+
+    wait_until(lambda: len(looks()) >= 2, "it has looked twice", timeout_seconds=60)
+    first, second, *_ = looks()
+    assert ([queue["ready"] for queue in first["queues"]], first["workers"]) == ([1], [])
+    assert first["at"] != second["at"]
+
+
 def test_what_config_shows_applies_back_and_a_bad_file_changes_nothing(run, tmp_path):
     run("setup")
     file = tmp_path / "pipeline.toml"
@@ -96,6 +111,8 @@ def test_what_config_shows_applies_back_and_a_bad_file_changes_nothing(run, tmp_
     assert run("config", "apply", "--json").json["version"] == 1
     (tmp_path / "shown.toml").write_text(run("config", "show").out)
     assert run("config", "apply", "shown.toml", "--prune").out == "Version 1 is in force: no changes.\n"
+    file.write_text('[[queues]]\nname = "emails"\nmax_queue_depth = 7\n')
+    assert run("config", "show", file, "--queue", "emails", "--json").json["max_queue_depth"] == 7
     file.write_text('[[queues]]\nname = "emails"\nmax_queue_dept = 9\n')
     assert "max_queue_depth" in run("config", "apply", status=1).err
     assert "absent.toml" in run("config", "apply", "absent.toml", status=1).err
