@@ -200,16 +200,17 @@ class KafkaLink:
                 stored.set_exception(NotStored(reason, maybe_stored=True))
 
     def _poll(self) -> None:
-        # With the metadata in hand, the first record leaves at once.
+        # librdkafka asks for a producer id when metadata arrives, or else after 500 ms. The first answer
+        # closes the bootstrap connection and leaves no broker to ask, so it takes a second one.
         with suppress(KafkaException):
-            self._producer.list_topics(self._topics.enqueue, timeout=0.5)
+            for _ in range(2):
+                self._producer.list_topics(self._topics.enqueue, timeout=0.5)
         while not self._is_closing:
             try:
                 self._producer.poll(0.1)
             except KafkaException as error:
-                if error_of(
-                    error
-                ).fatal():  # an idempotent producer that has lost its place is of no more use
+                # An idempotent producer that has lost its place is of no more use.
+                if error_of(error).fatal():
                     self._producer = new_producer(self._settings, self._properties)
         self._producer.purge()
         self._producer.poll(0)
