@@ -14,7 +14,7 @@ from pipeline.blobs import BlobStore
 from pipeline.client.link import Inquiry, NotStored, Question
 from pipeline.client.mailbox import Errand, Mailbox
 from pipeline.errors import SetupError
-from pipeline.kafka.clients import error_of, new_producer
+from pipeline.kafka.clients import error_of, new_producer, warm_up
 from pipeline.kafka.namespace import Namespace
 from pipeline.settings import Settings
 from pipeline.telemetry.tracing import trace_headers
@@ -200,11 +200,8 @@ class KafkaLink:
                 stored.set_exception(NotStored(reason, maybe_stored=True))
 
     def _poll(self) -> None:
-        # librdkafka asks for a producer id when metadata arrives, or else after 500 ms. The first answer
-        # closes the bootstrap connection and leaves no broker to ask, so it takes a second one.
         with suppress(KafkaException):
-            for _ in range(2):
-                self._producer.list_topics(self._topics.enqueue, timeout=0.5)
+            warm_up(self._producer, self._topics.enqueue, timeout_seconds=0.5)
         while not self._is_closing:
             try:
                 self._producer.poll(0.1)

@@ -62,6 +62,14 @@ def new_producer(settings: Settings, required: Properties) -> Producer:
     return _make(Producer, settings, {**tuning, "logger": log}, required)
 
 
+def warm_up(producer: Producer, topic: str, timeout_seconds: float = REQUEST_TIMEOUT_SECONDS) -> None:
+    """So that an idempotent producer's first record leaves at once."""
+    # librdkafka asks for a producer id when metadata arrives, or else after 500 ms. The first answer
+    # closes the bootstrap connection and leaves no broker to ask, so it takes a second one.
+    for _ in range(2):
+        producer.list_topics(topic, timeout=timeout_seconds)
+
+
 def new_consumer(settings: Settings, required: Properties) -> Consumer:
     """Reads committed records. Unless `required` names a group, it is meant for `assign()`."""
     tuning = {

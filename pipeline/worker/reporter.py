@@ -8,7 +8,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from pipeline.errors import SetupError, Unavailable
-from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, error_of, new_producer
+from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, error_of, new_producer, warm_up
 from pipeline.kafka.namespace import Namespace
 from pipeline.wire.topics import home_shard
 from pipeline.worker.demand import Demand
@@ -31,7 +31,7 @@ class Reporter:
             "error_cb": namespace.troubles,
         }
         self._producer = new_producer(namespace.settings, self._properties)
-        self._producer.list_topics(namespace.topics.outcomes, timeout=REQUEST_TIMEOUT_SECONDS)
+        warm_up(self._producer, namespace.topics.outcomes)
         self._rest_seconds = 0.0
         self._swept_at = time.monotonic()
 
