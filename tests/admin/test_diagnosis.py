@@ -2,7 +2,7 @@ from pipeline.admin import diagnosis
 from pipeline.kafka.setup import create_namespace
 from pipeline.kafka.topic_admin import TopicAdmin
 from tests.support import wait_until
-from tests.support.topics import create_topic, delete_topics
+from tests.support.topics import create_topic, lose_topics
 
 
 def problems(admin):
@@ -16,7 +16,7 @@ def test_hand_made_topics_that_would_lose_data_are_errors_even_with_no_processor
     create_topic(address, f"{name}.config")  # with the broker's defaults
     create_namespace(settings)
     TopicAdmin(settings).alter(f"{name}.enqueue", {"retention.ms": "60000", "retention.bytes": "1000000"})
-    delete_topics(address, [f"{name}.notices"])
+    lose_topics(address, [f"{name}.notices"])
     app.enqueue("note")
     monkeypatch.setattr(diagnosis, "_LAG_MS", -60_000)
 

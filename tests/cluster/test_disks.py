@@ -13,7 +13,7 @@ from pipeline.kafka.setup import create_namespace
 from pipeline.processor.restoring import shard_path
 from tests.cluster.support import alter, completions, differences, disk_contents, eventually, results
 from tests.support.running import running_processor, running_worker
-from tests.support.topics import delete_topics, topic_names
+from tests.support.topics import lose_topics, topic_names
 
 HOME = 1  # of the queue `default`
 
@@ -80,10 +80,7 @@ def test_a_disk_that_missed_compacted_tombstones_brings_no_job_back(settings, ap
 def test_a_disk_from_before_the_topics_were_recreated_is_rebuilt(kafka, settings, app, caplog):
     ghost = store_one_waiting_job(settings, app)
     app.close()
-    delete_topics(kafka, [name for name in topic_names(kafka) if name.startswith(settings.namespace)])
-    eventually(
-        lambda: not any(name.startswith(settings.namespace) for name in topic_names(kafka)), "they are gone"
-    )
+    lose_topics(kafka, [name for name in topic_names(kafka) if name.startswith(settings.namespace)])
 
     with running_processor(settings), pytest.raises(JobNotFound):
         ghost.status(60)

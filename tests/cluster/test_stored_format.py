@@ -10,7 +10,7 @@ from pipeline.kafka.setup import create_namespace
 from tests.cluster import recorded
 from tests.cluster.support import differences, results
 from tests.support.running import running_processor, running_worker
-from tests.support.topics import delete_topics, topic_names, write_values
+from tests.support.topics import lose_topics, topic_names, write_values
 
 STATES = {
     "completed": "completed",
@@ -28,9 +28,7 @@ class TestRecordings:
     @pytest.fixture
     def settings(self, settings, kafka):
         yield settings.model_copy(update={"namespace": recorded.NAMESPACE, "shards": recorded.SHARDS})
-        delete_topics(
-            kafka, [name for name in topic_names(kafka) if name.startswith(f"{recorded.NAMESPACE}.")]
-        )
+        lose_topics(kafka, [name for name in topic_names(kafka) if name.startswith(f"{recorded.NAMESPACE}.")])
 
     @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
     def test_a_recorded_namespace_opens_and_all_its_jobs_can_finish(self, settings, app, tmp_path, version):

@@ -13,7 +13,7 @@ from pipeline_state.records.messages import JobView, RejectedRecord
 from tests.spine.wire import PATIENCE_SECONDS
 from tests.support import wait_until
 from tests.support.running import running_processor
-from tests.support.topics import delete_topics
+from tests.support.topics import lose_topics
 
 EAGER_COMPACTION = {"segment.ms": "100", "delete.retention.ms": "100", "min.cleanable.dirty.ratio": "0"}
 
@@ -59,7 +59,7 @@ def test_a_queue_whose_topics_are_deleted_holds_back_no_other_and_loses_nothing(
     emails = divide.using(queue="emails", max_attempts=1)
     assert emails.enqueue(1).result(PATIENCE_SECONDS) == 1
     ready_topics = [wire.topics.ready("emails", bucket) for bucket in BUCKETS]
-    delete_topics(settings.bootstrap_servers, [*ready_topics, wire.topics.dead("emails")])
+    lose_topics(settings.bootstrap_servers, [*ready_topics, wire.topics.dead("emails")])
 
     held, doomed = emails.enqueue(2), emails.enqueue(0)
     # A transaction that waits for a missing topic until it times out would take longer than this.
@@ -74,6 +74,7 @@ def test_a_queue_whose_topics_are_deleted_holds_back_no_other_and_loses_nothing(
         record.queue for record in caplog.records if getattr(record, "event", "") == "queue_held_back"
     }
     assert "default" not in held_back
+    assert "Shard 1 closed" in caplog.text, "the loss was met"
 
 
 def test_only_stepped_input_is_trimmed_and_input_deleted_unread_is_reported(

@@ -21,10 +21,20 @@ def topic_names(address):
 
 
 def delete_topics(address, names):
+    """Returns when the controller has agreed. A busy broker lists and serves them for a while longer."""
     admin = AdminClient({"bootstrap.servers": address})
     if names := list(names):
         for deletion in admin.delete_topics(names).values():
-            deletion.result(TIMEOUT_SECONDS)
+            if error := deletion.exception(TIMEOUT_SECONDS):
+                assert error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART, error
+
+
+def lose_topics(address, names):
+    """Returns when the broker no longer has them."""
+    delete_topics(address, names)
+    # It applies changes in order. To wait for their absence would race with a processor that recreates them.
+    with temporary_topic(address) as later:
+        write_values(address, later, [b"after"])
 
 
 @contextmanager
