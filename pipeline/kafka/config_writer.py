@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import Unavailable
 from pipeline.kafka import config_records as records
-from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, error_of, new_producer
+from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, error_of, new_producer, warm_up
 from pipeline.kafka.layout import namespace_topics
 from pipeline.kafka.namespace import Namespace
 from pipeline.kafka.reading import unavailable
@@ -53,7 +53,7 @@ def _try_to_change(namespace: Namespace, change: Callable[[Policies], Policies])
     topic = namespace.topics.config
     properties = {"transactional.id": topic, "transaction.timeout.ms": 8_000}
     producer = new_producer(namespace.settings, properties)
-    producer.list_topics(topic, timeout=REQUEST_TIMEOUT_SECONDS)
+    warm_up(producer, topic)
     producer.init_transactions(REQUEST_TIMEOUT_SECONDS)
     namespace.refresh()
     old = namespace.policies.policies

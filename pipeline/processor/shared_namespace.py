@@ -6,7 +6,7 @@ import msgspec
 from confluent_kafka import KafkaException
 
 from pipeline.errors import Unavailable
-from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, new_producer
+from pipeline.kafka.clients import new_producer, warm_up
 from pipeline.kafka.config_records import queue_key
 from pipeline.kafka.config_writer import write_config
 from pipeline.kafka.namespace import Namespace
@@ -18,7 +18,7 @@ class SharedNamespace:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
         self._producer = new_producer(namespace.settings, {"enable.idempotence": True})
-        self._producer.list_topics(namespace.topics.config, timeout=REQUEST_TIMEOUT_SECONDS)
+        warm_up(self._producer, namespace.topics.config)
         self._writing = threading.Lock()
 
     def latest_policies(self) -> Policies:
