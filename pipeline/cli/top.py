@@ -34,15 +34,25 @@ def top(*, every: str = "1s", json: Json = False, target: Target = ENVIRONMENT) 
         raise UsageError("top needs a terminal. For a program, add --json.")
     with target.app() as app, suppress(KeyboardInterrupt):
         admin = app.admin.using(timeout="2s")
-        while json:
-            print_json(_document(admin))
-            sys.stdout.flush()
+        if json:
+            _print_documents(admin, pause_seconds)
+        else:
+            title = f"{app.settings.namespace} at {app.settings.bootstrap_servers}"
+            _fill_screen(Watch(admin, title), pause_seconds)
+
+
+def _fill_screen(watch: "Watch", pause_seconds: float) -> None:
+    with Live(Text("Connecting", "dim"), console=console(), screen=True, auto_refresh=False) as live:
+        while True:
+            live.update(watch.look(), refresh=True)
             time.sleep(pause_seconds)
-        watch = Watch(admin, f"{app.settings.namespace} at {app.settings.bootstrap_servers}")
-        with Live(Text("Connecting", "dim"), console=console(), screen=True, auto_refresh=False) as live:
-            while True:
-                live.update(watch.look(), refresh=True)
-                time.sleep(pause_seconds)
+
+
+def _print_documents(admin: Admin, pause_seconds: float) -> None:
+    while True:
+        print_json(_document(admin))
+        sys.stdout.flush()
+        time.sleep(pause_seconds)
 
 
 def _document(admin: Admin) -> dict[str, object]:
