@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pipeline_state import engine
 from pipeline_state.express import completing
-from pipeline_state.records.commands import Enqueue, EnqueueMany, Outcome, ReplyTo, Request
+from pipeline_state.records.commands import Enqueue, EnqueueMany, Failure, Outcome, ReplyTo, Request
 from pipeline_state.records.options import JSON, BudgetUse, RetentionPolicy
 from pipeline_state.store import store
 from tests.rules.driver import QUEUE, Shard
@@ -33,6 +33,7 @@ OPTIONS = [
     *[{}] * 10,
     {"priority": 3},
     {"max_attempts": 2, "timeout_ms": 50},
+    *[{"max_attempts": 1, "retention": RetentionPolicy(dead_ms=0)}] * 4,
     {"retention": RetentionPolicy(400)},
     {"queue": "other"},
     {"key": "k"},
@@ -73,25 +74,30 @@ def play(seed):
     def mostly_plain(usual, oddities):
         return usual | (dice.choice(oddities) if dice.random() < 0.12 else {})
 
+    def outcome(token, usual):
+        if usual["outcome"] == "failed":
+            usual = usual | {"error": Failure("Error", f"of {token}", "x" * (token % 7)), "delay_ms": 0}
+        return Outcome(**mostly_plain(usual | {"token": token}, ODD_OUTCOMES))
+
     shard.step = traced
     shard.configure(**dice.choice(POLICIES))
-    worker = shard.worker(slots=3, prefetch=20)
+    worker = shard.worker(slots=3, prefetch=20, types={"work": dice.random() < 0.5})  # with a rollback?
     for _ in range(6):
         shared = {"type": "work", "encoding": JSON, "payload": b"{}"} | dice.choice(OPTIONS)
         ids = [str(dice.randrange(2000)) for _ in range(dice.randrange(20))]
         shard.step(EnqueueMany([Enqueue(**mostly_plain(shared | {"id": one}, ODD_ENQUEUES)) for one in ids]))
+        asking, asks = dice.choice([*[(0.1, ["result", "cancel"])] * 3, (0.9, ["cancel"])])
         for job_id in worker.take():
-            if dice.random() < 0.1:
-                ask = dice.choice(["result", "cancel"])
-                shard.step(Request("request", ask, QUEUE, ReplyTo("replies"), job_id))
+            if dice.random() < asking:
+                shard.step(Request("request", dice.choice(asks), QUEUE, ReplyTo("replies"), job_id))
             elif dice.random() < 0.05:
                 worker.start(job_id)
-        times = {"outcome": "completed", "started_at": shard.now - 1, "finished_at": shard.now}
+        usual = {"started_at": shard.now - 1, "finished_at": shard.now}
+        usual["outcome"] = dice.choice(["completed", "completed", "failed"])
+        usual["result"] = dice.choice([None, b"2"])
         ending = [token for token in worker.held if dice.random() < 0.9]
         worker.held = {token: job for token, job in worker.held.items() if token not in ending}
-        worker.report(
-            outcomes=[Outcome(**mostly_plain(times | {"token": token}, ODD_OUTCOMES)) for token in ending]
-        )
+        worker.report(outcomes=[outcome(token, usual) for token in ending])
         shard.advance(dice.choice([0, 400]))
     return trace
 
@@ -108,15 +114,32 @@ def test_the_fast_path_equals_the_rules(seed):
         assert play(variant) == by_the_rules
 
 
+def end_all(shard, worker, outcome, **fields):
+    worker.receive()
+    outcomes = [Outcome(token, outcome, shard.now, shard.now, **fields) for token in worker.held]
+    worker.held.clear()
+    worker.report(outcomes=outcomes)
+
+
 def test_only_the_first_job_of_a_run_goes_through_the_rules():
     shard = Shard()
     worker, journal = shard.worker(slots=50), shard.engine.journal
     worker.report()
     with patch.object(journal, "record", wraps=journal.record) as record:
         shard.step(EnqueueMany([Enqueue(id=str(number), type="work") for number in range(50)]))
-        worker.receive()
-        outcomes = [Outcome(token, "completed", shard.now, shard.now) for token in worker.held]
-        worker.held.clear()
-        worker.report(outcomes=outcomes)
+        end_all(shard, worker, "completed")
     assert [call.args[0].fact for call in record.call_args_list] == ["enqueued", "completed"]
+    assert shard.state.queues[QUEUE].counts["completed"] == 50
+
+
+def test_jobs_that_failed_before_complete_as_a_run_too():
+    shard = Shard()
+    worker, journal = shard.worker(slots=50), shard.engine.journal
+    worker.report()
+    shard.step(EnqueueMany([Enqueue(id=str(number), type="work") for number in range(50)]))
+    end_all(shard, worker, "failed", delay_ms=0)
+    shard.advance(1)
+    with patch.object(journal, "record", wraps=journal.record) as record:
+        end_all(shard, worker, "completed")
+    assert [call.args[0].fact for call in record.call_args_list] == ["completed"]
     assert shard.state.queues[QUEUE].counts["completed"] == 50

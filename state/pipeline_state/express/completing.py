@@ -13,7 +13,11 @@ from pipeline_state.store import keys
 from pipeline_state.store.indexes import place_of, rank
 from pipeline_state.texts import MAX_RESULT_BYTES
 
-_shared_of = all_but(Job, "id", "arrival", "enqueued_at", "ready_at", "send_id", "payload", "custom")
+_shared_of = all_but(
+    Job,
+    *("id", "arrival", "enqueued_at", "ready_at", "send_id", "payload", "custom"),
+    *("errors", "worker", "started_at"),  # of earlier attempts
+)
 _ending_of = all_but(Outcome, "token", "started_at", "finished_at", "result")
 _PLAIN_SUCCESS = _ending_of(Outcome(0, "completed"))
 
@@ -77,6 +81,8 @@ def _complete_alike(
             break
         crew.drop(worker, number)
         size_bytes += result_bytes
+        if job.errors:
+            size_bytes += sum(len(error.trace) for error in job.errors)
         places.append(rank(priority, job.arrival) + id_bytes)
         timers.append(due + key)
         receipts[key] = replace(
@@ -86,6 +92,7 @@ def _complete_alike(
             enqueued_at=job.enqueued_at,
             started_at=started_at,
             result=result,
+            errors=job.errors[-1:],
         )
         add_fact(
             replace(model_fact, job_id=job.id, started_at=started_at, finished_at=finished_at, result=result)

@@ -34,11 +34,12 @@ _NO_TIES = _ties_of(NO_OPTIONS)
 
 
 def is_model(state: State, job: Job) -> bool:
-    """Whether all that a shard keeps of the job is its record and its place in a lane."""
+    """Whether all that a shard keeps of the job is its record and its place in a lane, and it is to run."""
     return (
         job.key is None
-        and job.sequence == 1
         and job.state == "ready"
+        and job.ending is None
+        and not job.cancel_requested
         and not job.payload_apart
         and _ties_of(job.options) == _NO_TIES
         and job.cohort is None
