@@ -41,7 +41,7 @@ class Journal:
         if job is None:
             return None
         if job.errors:
-            self.room_bytes -= sum(len(error.trace) for error in job.errors)
+            self.room_bytes -= trace_bytes(job)
         if job.in_delay_topic and (tier_ms := delay_tier_ms(fact)) is not None:
             self.effects.wake_ups.append(
                 (tier_ms, WakeUp(job.queue, job.id, job.sequence, fact.at + tier_ms))
@@ -64,6 +64,11 @@ class Journal:
 
     def _payload_of(self, fact: Fact) -> bytes | None:
         return self.state.payload(self.state.known_job(fact.queue or "", fact.job_id or ""))
+
+
+def trace_bytes(job: Job) -> int:
+    """What a job's errors count for, whenever a fact changes it."""
+    return sum(len(error.trace) for error in job.errors)
 
 
 def _redacted(fact: Fact) -> Fact:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from pipeline_state.delivery.crew import Crew, Worker
 from pipeline_state.delivery.settling import settle
 from pipeline_state.express.likeness import all_but, is_model
-from pipeline_state.journal import FACT_BYTES, Journal
+from pipeline_state.journal import FACT_BYTES, Journal, trace_bytes
 from pipeline_state.records.commands import Outcome
 from pipeline_state.records.jobs import Job, Receipt
 from pipeline_state.rules.validity import LATEST_INSTANT
@@ -82,7 +82,7 @@ def _complete_alike(
         crew.drop(worker, number)
         size_bytes += result_bytes
         if job.errors:
-            size_bytes += sum(len(error.trace) for error in job.errors)
+            size_bytes += trace_bytes(job)
         places.append(rank(priority, job.arrival) + id_bytes)
         timers.append(due + key)
         receipts[key] = replace(
