@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import cached_property, partial
@@ -22,10 +22,11 @@ from pipeline.errors import SetupError
 from pipeline.kafka.clients import error_of, new_producer, warm_up
 from pipeline.kafka.namespace import Namespace
 from pipeline.settings import Settings
-from pipeline.tracing import trace_headers
+from pipeline.tracing import Headers, trace_headers
 from pipeline.wire.topics import URGENT_HEADERS, home_shard
 from pipeline_state.policies.resolved import ResolvedPolicies
-from pipeline_state.records.commands import Control, Enqueue, EnqueueMany, ReplyTo, Request, Signal
+from pipeline_state.records.base import Record
+from pipeline_state.records.commands import Control, Enqueue, EnqueueMany, ReplyTo, Signal
 from pipeline_state.records.messages import Answer, Reply
 from pipeline_state.records.options import BlobReference
 from pipeline_state.records.outbox import Handover, HandoverRow
@@ -118,13 +119,11 @@ class KafkaLink:
         reply: Future[Reply] = Future()
         request_id = token_hex(12)
 
-        def send(partition: int) -> None:
+        def send(reply_to: ReplyTo) -> None:
             nonlocal rows, released
-            reply_to = ReplyTo(self._topics.replies, partition)
             handover = Handover(request_id, queue, reply_to, rows, read_after_at, released)
             rows, released = [], []  # a repeat only asks, so that a long outage does not fill the topic
-            shard = home_shard(queue, self.shards)
-            self._send(self._topics.enqueue, shard, handover, queue.encode(), _failing_if_refused(reply))
+            self._send_home(queue, handover, _failing_if_refused(reply))
 
         self._replies.post(request_id, Pending(reply, send, repeat_seconds=_ASK_AGAIN_SECONDS))
         return reply
@@ -135,19 +134,10 @@ class KafkaLink:
     def ask(self, question: Question, *, is_awaited: bool = False) -> Inquiry:
         inquiry, request_id = question.new_inquiry(), token_hex(12)
 
-        def send(partition: int) -> None:
-            reply_to = ReplyTo(self._topics.replies, partition)
-            ask, queue, job_id, send_id = question
-            request = Request(request_id, ask, queue, reply_to, job_id, send_id)
-            headers = URGENT_HEADERS if send_id is not None and send_id in self._urgent_sends else ()
-            self._send(
-                self._topics.enqueue,
-                home_shard(queue, self.shards),
-                request,
-                queue.encode(),
-                Future(),
-                headers,
-            )
+        def send(reply_to: ReplyTo) -> None:
+            is_urgent = question.send_id is not None and question.send_id in self._urgent_sends
+            request = question.as_request(request_id, reply_to)
+            self._send_home(question.queue, request, Future(), URGENT_HEADERS if is_urgent else ())
 
         def is_settled_by(reply: Reply) -> bool:
             inquiry.note(reply)
@@ -157,25 +147,21 @@ class KafkaLink:
         return inquiry
 
     def signal(self, signal: Signal) -> Inquiry:
-        inquiry, queue = Inquiry(), signal.queue
+        inquiry = Inquiry()
 
-        def send(partition: int) -> None:
-            addressed = replace(signal, reply_to=ReplyTo(self._topics.replies, partition))
-            self._send(
-                self._topics.enqueue, home_shard(queue, self.shards), addressed, queue.encode(), Future()
-            )
+        def send(reply_to: ReplyTo) -> None:
+            self._send_home(signal.queue, replace(signal, reply_to=reply_to), Future())
 
         self._replies.post(signal.id or "", Pending(inquiry, send, repeat_seconds=_ASK_AGAIN_SECONDS))
         return inquiry
 
     def request_schedule(self, request: ScheduleRequest) -> Future[Reply]:
         answer: Future[Reply] = Future()
-        request_id, name = token_hex(12), request.schedule
+        request_id = token_hex(12)
 
-        def send(partition: int) -> None:
-            record = replace(request, id=request_id, reply_to=ReplyTo(self._topics.replies, partition))
-            home = home_shard(name, self.shards)
-            self._send(self._topics.enqueue, home, record, name.encode(), _failing_if_refused(answer))
+        def send(reply_to: ReplyTo) -> None:
+            record = replace(request, id=request_id, reply_to=reply_to)
+            self._send_home(request.schedule, record, _failing_if_refused(answer))
 
         def is_settled_by(reply: Reply) -> bool:
             return reply.rejection is None or reply.rejection.reason != BUSY
@@ -196,8 +182,8 @@ class KafkaLink:
         answer: Future[Answer] = Future()
         request_id = token_hex(12)
 
-        def send(partition: int) -> None:
-            control = Control(request_id, operation, arguments, ttl_ms, partition, actor, reason)
+        def send(reply_to: ReplyTo) -> None:
+            control = Control(request_id, operation, arguments, ttl_ms, reply_to.partition, actor, reason)
             self._send(self._topics.control, shard, control, None, _failing_if_refused(answer))
 
         self._answers.post(request_id, Pending(answer, send))
@@ -225,14 +211,19 @@ class KafkaLink:
     def _blobs(self) -> BlobStore | None:
         return None if self._settings.blob_store is None else BlobStore(self._settings.blob_store)
 
+    def _send_home(self, name: str, record: Record, stored: Future[None], headers: Headers = ()) -> None:
+        """Sends a request to the shard of a queue's or a schedule's name."""
+        partition = home_shard(name, self.shards)
+        self._send(self._topics.enqueue, partition, record, name.encode(), stored, headers)
+
     def _send(
         self,
         topic: str,
         partition: int,
-        record: Enqueue | EnqueueMany | Handover | Request | Signal | Control | ScheduleRequest,
+        record: Record,
         key: bytes | None,
         stored: Future[None],
-        headers: Sequence[tuple[str, bytes]] = (),
+        headers: Headers = (),
     ) -> None:
         value = self.namespace.codec.encode(record)
         try:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple, Protocol
 
 from pipeline_state.policies.resolved import ResolvedPolicies
-from pipeline_state.records.commands import Enqueue, EnqueueMany, Signal
+from pipeline_state.records.commands import Enqueue, EnqueueMany, ReplyTo, Request, Signal
 from pipeline_state.records.lifecycle import FINISHED
 from pipeline_state.records.messages import Answer, Reply
 from pipeline_state.records.options import BlobReference
@@ -35,6 +35,9 @@ class Question(NamedTuple):
 
     def is_settled_by(self, reply: Reply) -> bool:
         return self.ask not in ("result", "watch") or reply.job is None or reply.job.state in FINISHED
+
+    def as_request(self, request_id: str, reply_to: ReplyTo) -> Request:
+        return Request(request_id, self.ask, self.queue, reply_to, self.job_id, self.send_id)
 
     def new_inquiry(self) -> "Inquiry":
         return Watch() if self.ask == "watch" else Inquiry()

@@ -19,6 +19,7 @@ from pipeline.kafka.namespace import Namespace
 from pipeline.kafka.reading import partition_count
 from pipeline.wire.codec import Unreadable
 from pipeline_state.records.base import Record
+from pipeline_state.records.commands import ReplyTo
 
 T = TypeVar("T", bound=Record)
 
@@ -28,7 +29,7 @@ _POLL_SECONDS = 0.1
 @dataclass
 class Pending(Generic[T]):
     future: Future[T]
-    send: Callable[[int], None]  # takes the partition to be answered on
+    send: Callable[[ReplyTo], None]
     is_settled_by: Callable[[T], bool] = lambda _: True
     repeat_seconds: float = float("inf")
     send_at: float = 0
@@ -95,7 +96,7 @@ class Mailbox(Generic[T]):
         try:
             if time.monotonic() >= pending.send_at:
                 pending.send_at = time.monotonic() + pending.repeat_seconds
-                pending.send(partition)
+                pending.send(ReplyTo(self._topic, partition))
         except Exception as error:
             with suppress(InvalidStateError):
                 pending.future.set_exception(error)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from secrets import token_hex
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from pipeline.errors import Unavailable
 from pipeline.testing.runner import Runner
 from pipeline.testing.shard import TOPICS, LocalShard, names_instant, over_the_wire
 from pipeline_state.policies.resolved import ResolvedPolicies
-from pipeline_state.records.commands import Control, Enqueue, EnqueueMany, ReplyTo, Request, Signal
+from pipeline_state.records.commands import Control, Enqueue, EnqueueMany, ReplyTo, Signal
 from pipeline_state.records.effects import Effects
 from pipeline_state.records.messages import Answer, JobView, Reply
 from pipeline_state.records.options import BlobReference
@@ -23,6 +24,9 @@ from pipeline_state.records.outbox import Handover, HandoverRow
 from pipeline_state.records.schedules import ScheduleRequest
 
 _REQUEST_ID = "harness"
+_REPLY_TO = ReplyTo(TOPICS.replies)
+
+T = TypeVar("T")
 
 
 class LocalLink:
@@ -60,9 +64,7 @@ class LocalLink:
         if names_instant(record.jobs if isinstance(record, EnqueueMany) else [record]):
             self._shard.meet_real_clock()
         self._shard.step(record)
-        stored: Future[None] = Future()
-        stored.set_result(None)
-        return stored
+        return _ended_with(None)
 
     def hand_over(
         self, queue: str, rows: list[HandoverRow], read_after_at: int, released: list[str]
@@ -70,10 +72,8 @@ class LocalLink:
         if names_instant([row.job for row in rows]):
             self._shard.meet_real_clock()
         # Its clock moves in leaps, and no copy of a row can be held up here.
-        handover = Handover(_REQUEST_ID, queue, ReplyTo(TOPICS.replies), rows, self._shard.now, released)
-        reply: Future[Reply] = Future()
-        reply.set_result(over_the_wire(self._shard.step(handover).replies[-1][1]))
-        return reply
+        handover = Handover(_REQUEST_ID, queue, _REPLY_TO, rows, self._shard.now, released)
+        return _ended_with(over_the_wire(self._shard.step(handover).replies[-1][1]))
 
     def before_steps(self, look: Callable[[], bool]) -> None:
         self._shard.looks.append(look)
@@ -99,16 +99,14 @@ class LocalLink:
         return inquiry
 
     def signal(self, signal: Signal) -> Inquiry:
-        replies = self._shard.step(replace(signal, reply_to=ReplyTo(TOPICS.replies))).replies
+        replies = self._shard.step(replace(signal, reply_to=_REPLY_TO)).replies
         inquiry = Inquiry()
         inquiry.set_result(next(over_the_wire(each) for _, each in replies if each.request_id == signal.id))
         return inquiry
 
     def request_schedule(self, request: ScheduleRequest) -> Future[Reply]:
-        effects = self._shard.step(replace(request, id=_REQUEST_ID, reply_to=ReplyTo(TOPICS.replies)))
-        answer: Future[Reply] = Future()
-        answer.set_result(over_the_wire(effects.replies[-1][1]))
-        return answer
+        effects = self._shard.step(replace(request, id=_REQUEST_ID, reply_to=_REPLY_TO))
+        return _ended_with(over_the_wire(effects.replies[-1][1]))
 
     def control(
         self,
@@ -122,9 +120,7 @@ class LocalLink:
     ) -> Future[Answer]:
         self._runner.tell_progress()
         effects = self._shard.step(Control(_REQUEST_ID, operation, arguments, ttl_ms, 0, actor, reason))
-        answer: Future[Answer] = Future()
-        answer.set_result(over_the_wire(effects.answers[-1][1]))
-        return answer
+        return _ended_with(over_the_wire(effects.answers[-1][1]))
 
     def silence(self, *, of_broker: bool = False) -> str:
         return "The harness is still running handlers."
@@ -148,10 +144,7 @@ class LocalLink:
         self._shard.observers.append(pass_on)
         self._runner.watchers += 1
         inquiry.add_done_callback(stop)
-        reply_to = ReplyTo(TOPICS.replies)
-        self._shard.step(
-            Request(request_id, "watch", question.queue, reply_to, question.job_id, question.send_id)
-        )
+        self._shard.step(question.as_request(request_id, _REPLY_TO))
 
     async def _adrain_and_answer(self, question: Question, inquiry: Inquiry) -> None:
         with suppress(InvalidStateError):  # whoever waited has given up
@@ -166,9 +159,7 @@ class LocalLink:
         self._runner.tell_progress()
         # After a drain a status says all that a result would, and leaves no watcher behind.
         ask = "status" if question.ask in ("result", "watch") else question.ask
-        request = Request(
-            _REQUEST_ID, ask, question.queue, ReplyTo(TOPICS.replies), question.job_id, question.send_id
-        )
+        request = question._replace(ask=ask).as_request(_REQUEST_ID, _REPLY_TO)
         reply: Reply = over_the_wire(self._shard.step(request).replies[-1][1])
         inquiry.note(reply)
         if reply.job is None or question.is_settled_by(reply):
@@ -191,3 +182,9 @@ class LocalLink:
         if (wait_ms := (job.ready_at or 0) - self._shard.now) > 0:
             return f"{why}. The harness never waits: call advance({describe(wait_ms)!r}) first."
         return f"{why}. The harness never waits: app.admin.job(id).waits says what holds it back."
+
+
+def _ended_with(value: T) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_result(value)
+    return future
