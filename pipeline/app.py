@@ -103,8 +103,7 @@ class App:
         the last one is unfinished. Each job has a new id, and its `scheduled_for` is its tick.
         Call it as the app is imported. For a schedule that is made later, use `app.schedules.put`.
         """
-        from pipeline.kinds.late_schedules import warn_if_late
-        from pipeline.kinds.schedules import schedule_entry
+        from pipeline.kinds.schedules import schedule_entry, warn_if_late
 
         flags = {"skip_missed": skip_missed, "skip_overlap": skip_overlap}
         entry = schedule_entry(name, job, cron, every, zone, flags)
