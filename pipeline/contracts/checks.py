@@ -67,7 +67,6 @@ def incompatibilities(new: Schema, old: Schema) -> list[str]:
 
 
 def _unreadable(reader: Schema, writer: Schema) -> list[str]:
-
     return breaks(json.encode(reader).decode(), json.encode(writer).decode(), is_avro_only=True)
 
 
@@ -119,7 +118,7 @@ def _fate(app: App, job_type: str, payload: bytes | None, encoding: str | None) 
         return None
     sent = _field_names(app._link.policies().types.value_of(job_type, payload, encoding))
     with suppress(InvalidArguments):  # a validator may give values that it would not take
-        today = app._catalog.kinds[job_type]._signature.encode(*call)
+        today, _ = app._catalog.kinds[job_type]._signature.payload_for(*call, JSON)
         if defaulted := _field_names(decode_payload(today, JSON)) - sent:
             return "lose a renamed argument", rename_warning(unknown, sorted(defaulted))
     fate: _Fate = "wait" if app._catalog.waits_for_unknown_arguments(job_type) else "run without a field"

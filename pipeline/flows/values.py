@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from inspect import Signature, isfunction
+from inspect import isfunction
 from typing import Any
 from uuid import UUID
 
@@ -88,9 +88,7 @@ def _codec_of(function: Callable[..., object]) -> ResultCodec:
 
 
 def _declared_by(function: Callable[..., object]) -> Any:
-    annotations = Annotations(function)
-    declared = annotations.signature.return_annotation
-    return Any if declared is Signature.empty else annotations.resolve(declared)
+    return Annotations(function).return_type()
 
 
 def _is_lasting(function: object) -> bool:

@@ -28,6 +28,11 @@ class Annotations:
         holder = SimpleNamespace(__annotations__={"value": annotation})
         return get_type_hints(holder, self._global_names, self._local_names, include_extras=True)["value"]
 
+    def return_type(self) -> Any:
+        """The resolved return annotation, or `Any` if there is none."""
+        declared = self.signature.return_annotation
+        return Any if declared is inspect.Signature.empty else self.resolve(declared)
+
     def _enclosing_locals(self, qualified_name: str) -> dict[str, object]:
         names: dict[str, object] = {}
         frame: FrameType | None = inspect.currentframe()

@@ -5,7 +5,6 @@ import concurrent.futures
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from inspect import Signature
 from types import GenericAlias, NoneType
 from typing import Any, Never, NoReturn, Union, get_args, get_origin
 
@@ -14,7 +13,7 @@ from pydantic_core import from_json
 
 from pipeline.base.errors import shown
 from pipeline.errors import PipelineError
-from pipeline.kinds.annotations import Annotations, members_of
+from pipeline.kinds.annotations import members_of
 from pipeline.kinds.codec import ValueCodec
 from pipeline.kinds.decisions import Decision
 from pipeline.kinds.schema import Misfit
@@ -47,14 +46,6 @@ class ResultCodec:
         if stored not in (Any, NoneType):
             with suppress(PydanticUserError, Misfit):
                 self._codec = ValueCodec(stored)
-
-    @classmethod
-    def of(cls, annotations: Annotations) -> "ResultCodec":
-        """The codec for a return annotation. Raises a NameError while that names something undefined."""
-        annotation = annotations.signature.return_annotation
-        return cls(
-            annotations.name, Any if annotation is Signature.empty else annotations.resolve(annotation)
-        )
 
     @property
     def is_untyped(self) -> bool:

@@ -100,12 +100,7 @@ class Signature:
         except Misfit as error:
             raise InvalidArguments(f"{self._annotations.name} cannot be a handler: {error}") from None
         with suppress(NameError):
-            self._result = ResultCodec.of(self._annotations)
-
-    def encode(
-        self, args: Sequence[object], kwargs: Mapping[str, object], encoding: str | None = JSON
-    ) -> bytes | None:
-        return self.payload_for(args, kwargs, media_type(encoding))[0]
+            self._result = ResultCodec(self._annotations.name, self._annotations.return_type())
 
     def payload_for(
         self, args: Sequence[object], kwargs: Mapping[str, object], encoding: str
@@ -178,11 +173,9 @@ class Signature:
     @cached_property
     def _result(self) -> ResultCodec:
         try:
-            return ResultCodec.of(self._annotations)
-        except NameError:
-            return ResultCodec(
-                self._annotations.name
-            )  # the work is done by now, so its result is kept untyped
+            return ResultCodec(self._annotations.name, self._annotations.return_type())
+        except NameError:  # the work is done by now, so its result is kept untyped
+            return ResultCodec(self._annotations.name)
 
     def _invalid(self, error: Exception) -> InvalidArguments:
         return InvalidArguments(f"invalid arguments for {self._annotations.name}: {error}")
