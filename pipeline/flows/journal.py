@@ -67,9 +67,6 @@ class Journal:
     def has(self, name: str) -> bool:
         return name in self._entries
 
-    def entry(self, name: str) -> Entry:
-        return self._entries[name]
-
     def endings(self, name: str) -> list[Ending]:
         return self._endings.get(name, [])
 

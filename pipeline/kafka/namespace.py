@@ -37,10 +37,10 @@ log = logging.getLogger("pipeline.kafka")
 class Namespace:
     """Starts following at once, and never blocks until asked to: call `wait` before reading from it."""
 
-    def __init__(self, settings: Settings, *, warn: bool = False) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.topics = Topics(settings.namespace)
-        self.troubles = Troubles(settings, warn=warn)
+        self.troubles = Troubles(settings)
         self.is_ready = False
         self.shards = 0
         self.policies = ResolvedPolicies(Policies())
