@@ -8,6 +8,7 @@ from base64 import b64encode
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -30,30 +31,21 @@ class Misfit(ValueError):
 
 def with_json_forms(schema: Any, *, forbids_unknown: bool = False, is_lax: bool = False) -> Any:
     """A copy of the schema. If it `forbids_unknown`, it refuses the fields that it would ignore."""
+    rewrite = partial(with_json_forms, forbids_unknown=forbids_unknown, is_lax=is_lax)
     if isinstance(schema, (list, tuple)):
-        return type(schema)(
-            with_json_forms(item, forbids_unknown=forbids_unknown, is_lax=is_lax) for item in schema
-        )
+        return type(schema)(map(rewrite, schema))
     if not isinstance(schema, dict):
         return schema
     kind = schema.get("type")
     if not isinstance(kind, str):
-        return {
-            name: with_json_forms(item, forbids_unknown=forbids_unknown, is_lax=is_lax)
-            for name, item in schema.items()
-        }
+        return {name: rewrite(item) for name, item in schema.items()}
     if schema.get("custom_init"):
         return schema  # its `__init__` validates by the model's own settings
     if kind == "function-after" and isinstance(encoded := _owner_of_validator(schema), EncodedBytes):
         return _encoded_once(encoded)
     # Below these validators JSON has become Python values, where a strict datetime would refuse a string.
     is_lax = is_lax or kind in ("function-before", "function-wrap")
-    node = {
-        key: with_json_forms(item, forbids_unknown=forbids_unknown, is_lax=is_lax)
-        if key in _CHILDREN
-        else item
-        for key, item in schema.items()
-    }
+    node = {key: rewrite(item, is_lax=is_lax) if key in _CHILDREN else item for key, item in schema.items()}
     if is_lax:
         node.setdefault("strict", False)
     if kind in ("model", "dataclass", "typed-dict"):

@@ -98,10 +98,8 @@ class Handovers:
         for queue, own in by_queue.items():
             try:
                 self._begin(queue, own)
-            except (
-                PipelineError,
-                NotStored,
-            ) as error:  # such as a blob store's, which other queues may not need
+            except (PipelineError, NotStored) as error:
+                # It may be a blob store's, which other queues may not need.
                 self._pause(queue, str(error))
         # A pause that is over is remembered for a while, so that the next handover is a small one.
         long_ago = time.monotonic() - PATIENCE_SECONDS

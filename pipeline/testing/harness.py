@@ -14,10 +14,10 @@ from pipeline.app import App
 from pipeline.base.checks import check_flag
 from pipeline.base.durations import Duration, describe, instant_ms, to_datetime, to_milliseconds
 from pipeline.base.errors import invalid_option, suggestion
-from pipeline.base.event_loop import acall_hook, call_hook
+from pipeline.base.event_loop import call_hook
 from pipeline.blobs import BlobStore
 from pipeline.catalog import Catalog
-from pipeline.client.sender import Admission, hooked, new_send_id
+from pipeline.client.sender import Admission, new_send_id
 from pipeline.errors import InvalidOption, PipelineError, SetupError, error_for
 from pipeline.kinds.decisions import Cancel, Decision, Fail, Retry, Snooze
 from pipeline.kinds.job_info import JobInfo
@@ -125,17 +125,13 @@ class Harness:
 
         Returns its result, or raises its error or its decision. Jobs that it enqueues wait for a drain.
         """
-        job = _checked(job, attempts)
-        for hook in self._catalog.before_enqueue:
-            job = hooked(call_hook(hook, job))
+        job = self._app._sender.hooked(_checked(job, attempts))
         single = _SingleRun(job, attempts, self._parts.link, self._catalog, self._parts.blobs)
         single.worker.execute(single.run)
         return cast(R, single.result())
 
     async def arun(self, job: PreparedJob[R], *, attempts: int = 0) -> R:
-        job = _checked(job, attempts)
-        for hook in self._catalog.before_enqueue:
-            job = hooked(await acall_hook(hook, job))
+        job = await self._app._sender.ahooked(_checked(job, attempts))
         single = _SingleRun(job, attempts, self._parts.link, self._catalog, self._parts.blobs)
         await single.worker.aexecute(single.run)
         return cast(R, single.result())

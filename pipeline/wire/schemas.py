@@ -53,7 +53,6 @@ RECORD_TYPES: tuple[type[Record], ...] = (
 AVRO_NAMESPACE = "pipeline"
 
 Schema = Any  # as JSON: the name of a type, a list for a union, or an object
-_fingerprints: dict[type[Record], bytes] = {}
 
 # Producers, workers and processors upgrade at different times, and history is read years later.
 LEVEL = "FULL_TRANSITIVE"
@@ -69,11 +68,10 @@ def schema_of(record_type: type[Record]) -> Schema:
     return {"type": "record", "name": schema["name"], "namespace": AVRO_NAMESPACE} | schema
 
 
+@cache
 def fingerprint(record_type: type[Record]) -> bytes:
     """The 8 bytes that name the record's schema in Avro's single-object encoding."""
-    if record_type not in _fingerprints:
-        _fingerprints[record_type] = fingerprint_of(canonical_form(schema_of(record_type)))
-    return _fingerprints[record_type]
+    return _fingerprint_of(schema_of(record_type))
 
 
 def published_schemas() -> dict[bytes, str]:
@@ -98,20 +96,14 @@ def released_schemas() -> dict[str, dict[str, Schema]]:
 def known_schemas() -> dict[bytes, str]:
     """Every schema that this version or a released one writes, by fingerprint."""
     released = (schema for release in released_schemas().values() for schema in release.values())
-    return {fingerprint_of(canonical_form(each)): json.dumps(each) for each in released} | published_schemas()
+    return {_fingerprint_of(each): json.dumps(each) for each in released} | published_schemas()
 
 
-def canonical_form(schema: Schema) -> str:
-    """Only what decides the bytes: no documentation, defaults or logical types."""
-    from fastavro.schema import to_parsing_canonical_form
+def _fingerprint_of(schema: Schema) -> bytes:
+    """It covers only what decides the bytes: no documentation, defaults or logical types."""
+    from fastavro import schema as avro
 
-    return to_parsing_canonical_form(schema)
-
-
-def fingerprint_of(canonical_text: str) -> bytes:
-    from fastavro import schema
-
-    return bytes.fromhex(schema.fingerprint(canonical_text, "CRC-64-AVRO"))
+    return bytes.fromhex(avro.fingerprint(avro.to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
 def definition_of(record_type: type[Record]) -> Schema:

@@ -64,12 +64,8 @@ def is_dead_holder(job: Job) -> bool:
 
 def _budget_waits(recorder: Recorder, job: Job) -> Iterator[Wait]:
     state, own = recorder.state, position_of(job)
-    cohort = None if job.cohort is None else Cohorts(state, job.queue, recorder.now).get(job.cohort)
-    members = (
-        ()
-        if job.cohort is None or cohort is None
-        else state.store.scan(keys.members(job.cohort), cohort.first)
-    )
+    cohort = job.cohort and Cohorts(state, job.queue, recorder.now).get(job.cohort)
+    members = state.store.scan(keys.members(job.cohort), cohort.first) if job.cohort and cohort else ()
     ahead = sum(1 for _ in islice(takewhile(lambda position: position < own, members), MAX_COUNTED + 1))
     for charge in charges_of(state.policies, job):
         balance, (budget, per, cost) = Balance.of(state, job.queue, charge, recorder.now), charge
