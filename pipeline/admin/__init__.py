@@ -3,22 +3,24 @@
 from pipeline.admin.admin import Admin
 from pipeline.admin.budgets import BudgetInfo
 from pipeline.admin.filters import ChangeOptions, Filters
-from pipeline.admin.flows import EntryNotFound
-from pipeline.admin.journals import EntryInfo, MemberInfo, UnreadSignal
 from pipeline.admin.policy_versions import PolicyVersion
 from pipeline.admin.results import (
     Changes,
+    EntryInfo,
+    EntryNotFound,
     ErrorGroup,
     Finding,
     Incomplete,
     JobDetails,
     ListedJob,
+    MemberInfo,
     Page,
     PolicyChanges,
     QueueInfo,
     QueueNotFound,
     RejectionInfo,
     SkippedJob,
+    UnreadSignal,
     Wait,
     WorkerInfo,
     WorkerJob,

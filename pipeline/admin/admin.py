@@ -18,17 +18,25 @@ from pipeline.admin.changes import carry_out, change_request
 from pipeline.admin.diagnosis import Diagnosis
 from pipeline.admin.fan_out import FanOut
 from pipeline.admin.filters import ChangeOptions, Filters, Priority, job_filter
-from pipeline.admin.flows import find_entry, member_page
-from pipeline.admin.jobs import find_job, job_page, newest_page, queue_of_job, read_payload
-from pipeline.admin.journals import EntryInfo, MemberInfo
+from pipeline.admin.jobs import (
+    find_entry,
+    find_job,
+    job_page,
+    member_page,
+    newest_page,
+    queue_of_job,
+    read_payload,
+)
 from pipeline.admin.policy_versions import PolicyVersion, note_version, read_versions
 from pipeline.admin.rejections import rejection_page
 from pipeline.admin.results import (
     Changes,
+    EntryInfo,
     ErrorGroup,
     Finding,
     JobDetails,
     ListedJob,
+    MemberInfo,
     Page,
     PolicyChanges,
     QueueInfo,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pipeline.admin.results import Incomplete, Page
 from pipeline.client.link import Link
-from pipeline.errors import Unavailable, error_for
+from pipeline.errors import PipelineError, Rejected, Unavailable, error_for
 from pipeline.wire.topics import home_shard
 from pipeline_state.records.messages import Answer
 from pipeline_state.records.requests import JobFilter, Operation
@@ -41,8 +41,16 @@ class FanOut:
     def homes_of(self, wanted: JobFilter) -> list[int]:
         return [] if [] in (wanted.ids, wanted.states, wanted.types) else self.homes(wanted.queues)
 
-    def ask_home(self, queue: str, request: Operation[Body]) -> tuple[int, Body]:
-        answers = list(self.ask(dict.fromkeys(self.homes([queue]), request)))
+    def ask_home(
+        self, queue: str, request: Operation[Body], absences: Mapping[str, type[PipelineError]] | None = None
+    ) -> tuple[int, Body]:
+        """The queue's shard, and its answer. `absences` has errors to raise for rejections, by reason."""
+        try:
+            answers = list(self.ask(dict.fromkeys(self.homes([queue]), request)))
+        except Rejected as error:
+            if absences and (absence := absences.get(getattr(error, "reason", ""))):
+                raise absence(error.message) from None
+            raise
         self.require_all()
         return answers[0]
 

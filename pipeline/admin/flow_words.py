@@ -1,6 +1,6 @@
 """How the commands and the dashboard describe flows."""
 
-from pipeline.admin.journals import EntryInfo
+from pipeline.admin.results import EntryInfo
 
 _MOST_NAMED = 3
 _WHILE_OPEN = {"step": "begun", "sleep": "sleeping", "signal": "waiting"}

@@ -1,4 +1,4 @@
-"""Reads jobs from the shards: one by its id, its payload, or a page of those that meet a filter."""
+"""Reads jobs from the shards: one by its id, its payload or its entries, or a page that meets a filter."""
 
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -12,34 +12,27 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline.admin.fan_out import FanOut
-from pipeline.admin.results import JobDetails, ListedJob, Page
-from pipeline.admin.views import job_details, listed_job
+from pipeline.admin.results import EntryInfo, EntryNotFound, JobDetails, ListedJob, MemberInfo, Page
+from pipeline.admin.views import entry_info, job_details, listed_job, member_info
 from pipeline.base.checks import check_name
 from pipeline.base.errors import invalid_option
 from pipeline.errors import JobNotFound, error_for
-from pipeline_state.records import answers
+from pipeline_state.records import answers, requests
 from pipeline_state.records.messages import JobView
-from pipeline_state.records.requests import (
-    JobFilter,
-    ListJobs,
-    ListNewestJobs,
-    ReadJournal,
-    ReadPayload,
-    ShowJob,
-)
 
 Positions = dict[int, str | None]  # of the shards that may have more; None is a shard's start
 Arrivals = dict[int, int | None]  # the same, for the newest first: each shard goes on before this one
 T = TypeVar("T")
+
+_ABSENCES = {"UnknownJob": JobNotFound, "UnknownEntry": EntryNotFound}
 
 
 def find_job(fan_out: FanOut, id: str, queue: str | None) -> JobDetails:
     view, shown, other_queues = _show_job(fan_out, id, queue)
     journal = view.journal
     while journal is not None and journal.cursor is not None:
-        _, page = fan_out.ask_home(
-            view.queue, ReadJournal(id=view.id, queue=view.queue, cursor=journal.cursor)
-        )
+        request = requests.ReadJournal(id=view.id, queue=view.queue, cursor=journal.cursor)
+        _, page = fan_out.ask_home(view.queue, request)
         if page.entries:
             journal = replace(page, entries=journal.entries + page.entries)
         else:  # the flow has ended or begun anew meanwhile
@@ -55,9 +48,8 @@ def queue_of_job(fan_out: FanOut, id: str, queue: str | None) -> str:
 
 def _show_job(fan_out: FanOut, id: str, queue: str | None) -> tuple[JobView, answers.ShownJob, list[str]]:
     shards = fan_out.homes(None if queue is None else [queue])
-    by_shard = [
-        shown for _, shown in sorted(dict(fan_out.ask_all(shards, ShowJob(id=id, queue=queue))).items())
-    ]
+    answered = dict(fan_out.ask_all(shards, requests.ShowJob(id=id, queue=queue)))
+    by_shard = [answered[shard] for shard in sorted(answered)]
     found = [(shown.job, shown) for shown in by_shard if shown.job is not None]
     if found:
         others = [name for view, shown in found for name in (view.queue, *shown.other_queues)]
@@ -77,7 +69,7 @@ def read_payload(fan_out: FanOut, id: str, queue: str) -> bytes:
     sizes_bytes: set[int] = set()
     offset: int | None = 0
     while offset is not None:
-        _, part = fan_out.ask_home(queue, ReadPayload(id=id, queue=queue, offset=offset))
+        _, part = fan_out.ask_home(queue, requests.ReadPayload(id=id, queue=queue, offset=offset))
         parts.append(part.data)
         sizes_bytes.add(part.size_bytes)
         offset = part.next_offset
@@ -86,16 +78,35 @@ def read_payload(fan_out: FanOut, id: str, queue: str) -> bytes:
     return b"".join(parts)
 
 
+def find_entry(fan_out: FanOut, request: requests.ShowEntry) -> EntryInfo:
+    return entry_info(fan_out.ask_home(request.queue, request, _ABSENCES)[1])
+
+
+def member_page(
+    fan_out: FanOut, request: requests.ListMembers, scan_seconds: float | None
+) -> Page[MemberInfo]:
+    """It is full unless it is the last, or has taken `scan_seconds`."""
+    started, limit = time.monotonic(), request.limit
+    members: list[MemberInfo] = []
+    while True:
+        _, page = fan_out.ask_home(request.queue, request, _ABSENCES)
+        members += map(member_info, page.members)
+        is_late = scan_seconds is not None and time.monotonic() > started + scan_seconds
+        if page.cursor is None or len(members) == limit or is_late:
+            return Page(members, cursor=page.cursor)
+        request = replace(request, cursor=page.cursor, limit=limit - len(members))
+
+
 def job_page(
-    fan_out: FanOut, wanted: JobFilter, limit: int, cursor: str | None, scan_seconds: float | None
+    fan_out: FanOut, wanted: requests.JobFilter, limit: int, cursor: str | None, scan_seconds: float | None
 ) -> Page[ListedJob]:
     """Joins the shards' own pages, in the order of the shards."""
     stop_at = None if scan_seconds is None else time.monotonic() + scan_seconds
     homes = fan_out.homes_of(wanted)
     positions: Positions = dict.fromkeys(homes) if cursor is None else _decode(cursor, homes, Positions)
 
-    def request(shard: int, most: int) -> ListJobs:
-        return ListJobs(filter=wanted, cursor=positions[shard], limit=most)
+    def request(shard: int, most: int) -> requests.ListJobs:
+        return requests.ListJobs(filter=wanted, cursor=positions[shard], limit=most)
 
     # Asking all at once for one job finds the empty and the silent shards in a single wait.
     limits = {shard: 1 if place else limit for place, shard in enumerate(positions)}
@@ -118,7 +129,7 @@ def job_page(
 
 
 def newest_page(
-    fan_out: FanOut, wanted: JobFilter, limit: int, cursor: str | None, scan_seconds: float | None
+    fan_out: FanOut, wanted: requests.JobFilter, limit: int, cursor: str | None, scan_seconds: float | None
 ) -> Page[ListedJob]:
     """Merges the shards' jobs by the time of their enqueue. Each shard's own order, by arrival, is kept."""
     stop_at = None if scan_seconds is None else time.monotonic() + scan_seconds
@@ -136,7 +147,7 @@ def newest_page(
         else:
             has_asked, most = True, limit - len(jobs)
             asked = {
-                number: ListNewestJobs(filter=wanted, before=each.before, limit=most)
+                number: requests.ListNewestJobs(filter=wanted, before=each.before, limit=most)
                 for number, each in shards.items()
                 if not each.jobs
             }

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pipeline.admin.journals import EntryInfo, UnreadSignal
 from pipeline.errors import PipelineError, Unavailable
 from pipeline.kinds.job_info import JobInfo
 from pipeline.policies.comparison import PolicyChange
 from pipeline_state.records.answers import WaitReason
-from pipeline_state.records.jobs import JobState
+from pipeline_state.records.flows import EntrySort
+from pipeline_state.records.jobs import Cause, JobState
 
 T = TypeVar("T")
 Severity = Literal["ok", "warning", "error"]
@@ -18,6 +18,10 @@ Severity = Literal["ok", "warning", "error"]
 
 class QueueNotFound(PipelineError, LookupError):
     """No job or worker has used the queue yet, or it was deleted."""
+
+
+class EntryNotFound(PipelineError, LookupError):
+    """The flow's journal has no entry of this name."""
 
 
 class Incomplete(Unavailable):
@@ -127,6 +131,52 @@ class Wait:
     ahead: int | None
     more_ahead: bool  # counting stopped at `ahead`
     budget: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MemberInfo:
+    """One child of a flow. A lone child is member 0 of its entry."""
+
+    index: int
+    id: str  # of the job that it joined, if it has ended and was a duplicate
+    queue: str
+    type: str
+    state: Literal["unlaunched", "launched", "completed", "dead", "cancelled", "rejected"]
+    finished_at: datetime | None = None
+    result: Any = field(default=None, repr=False)  # as JSON values
+    is_result_omitted: bool = False  # for its size
+    cause: Cause | None = None
+    problem: str | None = None  # its rejection, its last error, or why it was cancelled
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EntryInfo:
+    """One named thing that a flow has done or waits for."""
+
+    name: str
+    sort: EntrySort
+    state: Literal["staging", "open", "completed", "failed", "timed_out"]
+    started_at: datetime
+    finished_at: datetime | None
+    value: Any = field(repr=False)  # of a step or a signal, or a lone child's result
+    is_value_omitted: bool  # for its size. `Admin.entry` has it
+    event: str | None
+    until: datetime | None  # when a sleep is over, or a wait for a signal times out
+    queue: str | None  # these three are the first member's
+    type: str | None
+    job_id: str | None
+    members: int
+    completed: int
+    failed: int
+    problem: str | None  # of a lone child, as in `MemberInfo`
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UnreadSignal:
+    """A signal that a flow has accepted, and that no `receive` has taken yet."""
+
+    event: str
+    at: datetime
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

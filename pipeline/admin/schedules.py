@@ -10,7 +10,7 @@ from pipeline.admin.results import Page
 from pipeline.base.checks import check_name
 from pipeline.base.errors import invalid_option, suggestion
 from pipeline.client.schedules import ScheduleInfo, schedule_info
-from pipeline.errors import PipelineError, Rejected
+from pipeline.errors import PipelineError
 from pipeline_state.commands.admin.call import BadRequest, read_cursor, write_cursor
 from pipeline_state.policies.resolved import ResolvedPolicies
 from pipeline_state.records.policies import Policies
@@ -60,12 +60,8 @@ def ask_about(fan_out: FanOut, policies: Policies, operation: type[AboutSchedule
         request = operation(name=name, policies_version=policies.version)
     else:
         queue, request = queue_of_run_time(fan_out, policies, name), operation(name=name, run_time=True)
-    try:
-        return schedule_info(fan_out.ask_home(queue, request)[1])
-    except Rejected as error:
-        if getattr(error, "reason", None) == "UnknownSchedule":  # it was deleted or moved just now
-            raise ScheduleNotFound(error.message) from None
-        raise
+    absences = {"UnknownSchedule": ScheduleNotFound}  # it was deleted or moved just now
+    return schedule_info(fan_out.ask_home(queue, request, absences)[1])
 
 
 def queue_of_run_time(fan_out: FanOut, policies: Policies, name: str) -> str:

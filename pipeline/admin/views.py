@@ -7,11 +7,13 @@ from msgspec import Struct, to_builtins
 from msgspec.structs import asdict
 
 from pipeline.admin import results
-from pipeline.admin.journals import UnreadSignal, entry_info
 from pipeline.base.durations import to_datetime_or_none
+from pipeline.kinds.job_info import parsed
 from pipeline_state.records import answers
+from pipeline_state.records.flows import LEFT_OUT, Ending, Entry
 from pipeline_state.records.jobs import JobState
 from pipeline_state.records.messages import JobView, RejectedRecord
+from pipeline_state.records.options import JSON
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -61,9 +63,37 @@ def job_details(view: JobView, shown: answers.ShownJob, other_queues: list[str])
         other_queues=tuple(other_queues),
         entries=() if view.journal is None else tuple(map(entry_info, reversed(view.journal.entries))),
         journal_size_bytes=None if view.journal is None else view.journal.size_bytes,
-        unread_signals=tuple(copied(UnreadSignal, one) for one in shown.unread_signals),
+        unread_signals=tuple(copied(results.UnreadSignal, one) for one in shown.unread_signals),
         parent_queue=shown.parent_queue,
         parent_entry=shown.parent_entry,
+    )
+
+
+def entry_info(entry: Entry) -> results.EntryInfo:
+    ending = entry.endings[0] if entry.sort == "child" and entry.endings else None
+    value = entry.result if ending is None else ending.result
+    return copied(
+        results.EntryInfo,
+        entry,
+        value=parsed(value or None, JSON),
+        is_value_omitted=value == LEFT_OUT,
+        job_id=entry.job_id if ending is None else ending.job_id,
+        problem=None if ending is None else _problem(ending),
+    )
+
+
+def member_info(member: answers.Member) -> results.MemberInfo:
+    named: dict[str, Any] = {name: getattr(member, name) for name in ("index", "id", "queue", "type")}
+    if (ending := member.ending) is None:
+        return results.MemberInfo(**named, state="launched" if member.is_launched else "unlaunched")
+    return results.MemberInfo(
+        **named,
+        state=ending.state,
+        finished_at=to_datetime_or_none(ending.finished_at),
+        result=parsed(ending.result or None, JSON),
+        is_result_omitted=ending.result == LEFT_OUT,
+        cause=ending.cause,
+        problem=_problem(ending),
     )
 
 
@@ -77,3 +107,11 @@ def rejection_info(record: RejectedRecord) -> results.RejectionInfo:
 def _worker_job(job: answers.WorkerJob) -> results.WorkerJob:
     progress = None if job.progress_done is None else (job.progress_done, job.progress_total)
     return copied(results.WorkerJob, job, progress=progress)
+
+
+def _problem(ending: Ending) -> str | None:
+    if ending.rejection is not None:
+        return f"{ending.rejection.reason}: {ending.rejection.message}"
+    if ending.state == "dead" and ending.error is not None and ending.cause not in ("expired", "worker_lost"):
+        return ": ".join(filter(None, (ending.error.type, ending.error.message)))
+    return ending.reason or (ending.cause and ending.cause.replace("_", " "))

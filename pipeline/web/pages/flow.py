@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Request, Response
 
 from pipeline.admin import Admin, EntryInfo, EntryNotFound, MemberInfo, Page
-from pipeline.admin.journals import entry_info
+from pipeline.admin.views import entry_info
 from pipeline.base.checks import json_value
 from pipeline.base.errors import invalid_option
 from pipeline.errors import PipelineError

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from pipeline.admin import Admin, EntryInfo, JobDetails, MemberInfo
-from pipeline.admin.journals import entry_info, member_info
+from pipeline.admin.views import entry_info, member_info
 from pipeline.audit import Timeline
 from pipeline.base.threads import call_on_thread
 from pipeline.errors import PipelineError, Rejected, SetupError, Unavailable
