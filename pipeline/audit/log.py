@@ -33,6 +33,19 @@ _READ_AHEAD = {"queued.max.messages.kbytes": 4096}  # a listing has a consumer f
 Ranges = Mapping[int, range]  # offsets, by shard
 
 
+class ReadProgress:
+    """Hears how a read goes. This one ignores it, and a subclass can show it."""
+
+    def begin(self, activity: str, most_records: int) -> None:
+        """Starts a stage. Commit markers and compaction leave gaps, so fewer records may follow."""
+
+    def advance(self, records: int) -> None:
+        """Counts that many more records as read."""
+
+
+SILENT = ReadProgress()
+
+
 class Entry(Struct, frozen=True, array_like=True, gc=False):
     """A fact and its place. A record that cannot be decoded is an `unreadable` fact, with the reason."""
 
@@ -105,6 +118,14 @@ class HistoryLog:
         with _explained(topic or self.topic):
             yield from filter(None, read_to_end(self._settings, topic or self.topic, starts, ends))
 
+    def messages(
+        self, ranges: Ranges, topic: str | None = None, progress: ReadProgress = SILENT
+    ) -> Iterator[Message]:
+        """The records of `batches`, one by one. `progress` hears of each batch once it has been read."""
+        for batch in self.batches(ranges, topic):
+            yield from batch
+            progress.advance(len(batch))
+
     def batches_to_come(self, starts: Mapping[int, int]) -> Iterator[list[Message]]:
         """Records as they are committed, for ever. It outlasts an outage of the broker."""
         properties = {"error_cb": self.namespace.troubles}
@@ -142,16 +163,3 @@ def _explained(topic: str) -> Iterator[None]:
         if code == KafkaError._AUTO_OFFSET_RESET:
             raise Unavailable(f"The oldest part of {topic} was deleted as it was read. Try again.") from None
         raise unavailable(exception, f"reading {topic}") from None
-
-
-class ReadProgress:
-    """Hears how a read goes. This one ignores it, and a subclass can show it."""
-
-    def begin(self, activity: str, most_records: int) -> None:
-        """Starts a stage. Commit markers and compaction leave gaps, so fewer records may follow."""
-
-    def advance(self, records: int) -> None:
-        """Counts that many more records as read."""
-
-
-SILENT = ReadProgress()

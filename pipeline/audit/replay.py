@@ -69,26 +69,24 @@ class Replay:
     ) -> Iterator[Replayed]:
         """Applies a shard's facts, and gives the jobs that they remove."""
         fact_of, covers, at = self._log.fact_of, self._selection.covers, self._at
-        for batch in self._log.batches({shard: span}):
-            for message in batch:
-                fact = fact_of(message)
-                if at is not None and fact.at > at:
-                    return
-                if fact.fact not in KNOWN_FACTS:
-                    raise UnknownFact(fact, shard, message.offset() or 0)
-                self.facts += 1
-                if not covers(fact):
-                    continue
-                if fact.sequence is None:
-                    if fact.fact in JOURNAL_FACTS:
-                        journals.apply(key_of(fact), fact)
-                    continue
-                replayed, flaw = jobs.apply(fact)
-                if flaw is not None:
-                    self._note(Difference(shard=shard, queue=fact.queue, job_id=fact.job_id, message=flaw))
-                if replayed is not None and replayed.removed:
-                    yield replayed
-            self._progress.advance(len(batch))
+        for message in self._log.messages({shard: span}, progress=self._progress):
+            fact = fact_of(message)
+            if at is not None and fact.at > at:
+                return
+            if fact.fact not in KNOWN_FACTS:
+                raise UnknownFact(fact, shard, message.offset() or 0)
+            self.facts += 1
+            if not covers(fact):
+                continue
+            if fact.sequence is None:
+                if fact.fact in JOURNAL_FACTS:
+                    journals.apply(key_of(fact), fact)
+                continue
+            replayed, flaw = jobs.apply(fact)
+            if flaw is not None:
+                self._note(Difference(shard=shard, queue=fact.queue, job_id=fact.job_id, message=flaw))
+            if replayed is not None and replayed.removed:
+                yield replayed
 
     def _note(self, flaw: Difference) -> None:
         self.flaw_count += 1

@@ -63,11 +63,10 @@ def _read(log: HistoryLog, ranges: Ranges, window: Window, follow: bool) -> Iter
 
 
 def _shard(log: HistoryLog, shard: int, span: range, until: int | None) -> Iterator[Entry]:
-    for batch in log.batches({shard: span}):
-        for entry in map(log.entry_of, batch):
-            if until is not None and entry.fact.at > until + CLOCK_SLACK_MS:
-                return
-            yield entry
+    for entry in map(log.entry_of, log.messages({shard: span})):
+        if until is not None and entry.fact.at > until + CLOCK_SLACK_MS:
+            return
+        yield entry
 
 
 def _of_matching_jobs(entries: Iterable[Entry], selection: Selection, jobs: ReplayedJobs) -> Iterator[Entry]:
@@ -108,12 +107,10 @@ class TimelineSearch:
         ranges = self._log.ranges(self._selection.wanted.queues)
         self._progress.begin("Searching history", sum(map(len, ranges.values())))
         with Scratch() as ranks:
-            for batch in self._log.batches(ranges):
-                for message in batch:
-                    fact = self._log.fact_of(message)
-                    if fact.job_id is not None and self._selection.covers(fact):
-                        self._keep(Entry(fact, message.partition() or 0, message.offset() or 0), ranks, kept)
-                self._progress.advance(len(batch))
+            for message in self._log.messages(ranges, progress=self._progress):
+                fact = self._log.fact_of(message)
+                if fact.job_id is not None and self._selection.covers(fact):
+                    self._keep(Entry(fact, message.partition() or 0, message.offset() or 0), ranks, kept)
 
     def _keep(self, entry: Entry, ranks: Scratch, kept: Scratch) -> None:
         fact = entry.fact

@@ -62,11 +62,9 @@ class Snapshot:
 
     def has_reached(self, step: int, patience_seconds: float) -> bool:
         """Whether the shard has committed that step by now. The copy stays as it is."""
-        for batch in self._log.batches({self._shard: self._unread(patience_seconds)}, self._topic):
-            checkpoints = (message.value() for message in batch if message.key() == keys.CHECKPOINT)
-            if any(found is not None and found.step >= step for found in map(_checkpoint, checkpoints)):
-                return True
-        return False
+        messages = self._log.messages({self._shard: self._unread(patience_seconds)}, self._topic)
+        checkpoints = (_checkpoint(each.value()) for each in messages if each.key() == keys.CHECKPOINT)
+        return any(found is not None and found.step >= step for found in checkpoints)
 
     def _unread(self, patience_seconds: float = 1) -> range:
         ends = self._log.committed_ends(self._topic, [self._shard], patience_seconds)
@@ -75,20 +73,18 @@ class Snapshot:
     def _read(self, span: range, progress: ReadProgress, last_step: int | None = None) -> bool:
         """Copies a stretch, as far as `last_step`, and returns whether it had every step's checkpoint."""
         is_whole = True
-        for batch in self._log.batches({self._shard: span}, self._topic):
-            for message in batch:
-                key = message.key() or b""
-                checkpoint = _checkpoint(message.value()) if key == keys.CHECKPOINT else None
-                self.ends_in_checkpoint = checkpoint is not None
-                if checkpoint is not None:
-                    is_whole &= checkpoint.step == self.checkpoint.step + 1
-                    self.checkpoint = checkpoint
-                    if last_step is not None and checkpoint.step >= last_step:
-                        self._next_offset = (message.offset() or 0) + 1
-                        return is_whole
-                elif key.startswith(self._prefixes):
-                    self.records.put(key, message.value())
-            progress.advance(len(batch))
+        for message in self._log.messages({self._shard: span}, self._topic, progress):
+            key = message.key() or b""
+            checkpoint = _checkpoint(message.value()) if key == keys.CHECKPOINT else None
+            self.ends_in_checkpoint = checkpoint is not None
+            if checkpoint is not None:
+                is_whole &= checkpoint.step == self.checkpoint.step + 1
+                self.checkpoint = checkpoint
+                if last_step is not None and checkpoint.step >= last_step:
+                    self._next_offset = (message.offset() or 0) + 1
+                    return is_whole
+            elif key.startswith(self._prefixes):
+                self.records.put(key, message.value())
         self._next_offset = span.stop
         return is_whole
 

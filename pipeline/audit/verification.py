@@ -57,20 +57,18 @@ class Verification:
         has_older_step = False
         stray: Message | None = None  # the first of the later records that no committed step accounts for
         latest, latest_end = snapshot.checkpoint.step, None
-        for batch in self._log.batches({shard: span}):
-            for message in batch:
-                step = _step_of(message)
-                if reached < wanted:
-                    if (fact := self._log.fact_of(message)).fact not in KNOWN_FACTS:
-                        raise UnknownFact(fact, shard, message.offset() or 0)
-                    yield from reconciler.apply(fact)
-                    reached = step or reached
-                    has_older_step |= 0 < reached <= wanted
-                elif step is not None and step > latest:
-                    stray, latest, latest_end = None, step, message
-                elif stray is None:
-                    stray = message
-            self._progress.advance(len(batch))
+        for message in self._log.messages({shard: span}, progress=self._progress):
+            step = _step_of(message)
+            if reached < wanted:
+                if (fact := self._log.fact_of(message)).fact not in KNOWN_FACTS:
+                    raise UnknownFact(fact, shard, message.offset() or 0)
+                yield from reconciler.apply(fact)
+                reached = step or reached
+                has_older_step |= 0 < reached <= wanted
+            elif step is not None and step > latest:
+                stray, latest, latest_end = None, step, message
+            elif stray is None:
+                stray = message
 
         if not snapshot.ends_in_checkpoint:
             problem = "its state does not end in a checkpoint: a step was torn, or it was altered"

@@ -77,12 +77,10 @@ class Cut:
         }
         self._progress.begin(f"Reading {topic}", sum(map(len, ranges.values())))
         early = self._taken_early() if topic == self._log.namespace.topics.enqueue else set()
-        for batch in self._log.batches(ranges, topic):
-            for message in batch:
-                is_read = (message.partition(), message.offset(), message.timestamp()[1]) in early
-                if not is_read and self._later_sender(message) is None:
-                    yield message
-            self._progress.advance(len(batch))
+        for message in self._log.messages(ranges, topic, self._progress):
+            is_read = (message.partition(), message.offset(), message.timestamp()[1]) in early
+            if not is_read and self._later_sender(message) is None:
+                yield message
 
     def _taken_early(self) -> set[EarlyRecord]:
         return {each for snapshot in self._snapshots for each in snapshot.checkpoint.taken_early}
@@ -93,9 +91,8 @@ class Cut:
         read = self._next_offsets()
         for topic, starts in checked.items():
             ranges = {each: range(at, max(at, read.get((topic, each), 0))) for each, at in starts.items()}
-            for batch in self._log.batches(ranges, topic):
-                for shard, step in filter(None, map(self._later_sender, batch)):
-                    heard[shard] = max(step, heard.get(shard, 0))
+            for shard, step in filter(None, map(self._later_sender, self._log.messages(ranges, topic))):
+                heard[shard] = max(step, heard.get(shard, 0))
             checked[topic] = {each: span.stop for each, span in ranges.items()}
         return heard
 
