@@ -1,6 +1,5 @@
 """The keywords that pick jobs, and their checks."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, TypedDict, get_args
@@ -9,7 +8,7 @@ import msgspec
 
 from pipeline.admin.results import Changes
 from pipeline.base import checks
-from pipeline.base.durations import Duration, instant_ms, to_milliseconds
+from pipeline.base.durations import Duration, instant_ms, now_ms, to_milliseconds
 from pipeline.base.errors import invalid_option, suggestion
 from pipeline_state.records.jobs import Cause, JobState
 from pipeline_state.records.options import CustomValue
@@ -92,7 +91,7 @@ def _check_attempts(name: str, value: object) -> int:
 def _check_time(name: str, value: object) -> int:
     if isinstance(value, datetime):
         return instant_ms(name, value)
-    return time.time_ns() // 1_000_000 - to_milliseconds(name, value)
+    return now_ms() - to_milliseconds(name, value)
 
 
 def _check_payload(name: str, value: object) -> dict[str, object]:

@@ -3,21 +3,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.audit.journals import ReplayedJournals, digest_of
 from pipeline.audit.scratch import Scratch
-from pipeline.audit.stored_journals import StoredJournal, indexes_of
+from pipeline.audit.stored_journals import StoredJournal, decode_job_entry, indexes_of
 from pipeline_state.model.recorder import redacted_ending
-from pipeline_state.records.jobs import Job, Receipt
+from pipeline_state.records.jobs import Job
 from pipeline_state.records.journals import StoredEntry
 from pipeline_state.records.rejections import quoted
 from pipeline_state.store import keys
 
 JOURNAL_RECORDS = (keys.JOURNALS, keys.JOURNAL_ENTRIES, keys.MEMBERS, keys.SIGNALS)
-
-_decode_job = msgpack.Decoder(Job | Receipt).decode
 
 
 class Unequal(NamedTuple):
@@ -33,7 +31,8 @@ def check_journal(job: Job, stored: Scratch, past: ReplayedJournals, *, is_whole
     """Unless the job's history `is_whole`, only what that still has is compared."""
     key = keys.job(job.queue, job.id)
     journal, outline = StoredJournal(stored.get, job.queue, job.journal or 0), past.outline(key)
-    if job.journal is not None and (journal.head is None or journal.head.is_abandoned):
+    head = journal.head
+    if job.journal is not None and (head is None or head.is_abandoned):
         yield "its journal is not stored"
         return
     names, known = journal.names(), set(outline.names)
@@ -49,10 +48,7 @@ def check_journal(job: Job, stored: Scratch, past: ReplayedJournals, *, is_whole
         if name not in known and is_whole:
             yield f"entry {quoted(name)} is stored, but history has no fact of it"
         yield from _check_entry(key, journal, entry, past, is_whole and name in known)
-    if (head := journal.head) is not None and (head.entries, head.open_children) != (
-        len(names),
-        open_children,
-    ):
+    if head is not None and (head.entries, head.open_children) != (len(names), open_children):
         yield (
             f"its journal counts {head.entries} entries, {head.open_children} of them with open children, "
             f"but has {len(names)} and {open_children}"
@@ -70,7 +66,7 @@ def check_owner(key: bytes, stored: Scratch) -> str | None:
     if head.is_abandoned or not key.startswith(keys.JOURNALS):
         return None
     value = stored.get(keys.job(queue, head.job_id)) if head.ancestors else None
-    if isinstance(job := value and _decode_job(value), Job) and job.journal == number:
+    if isinstance(job := value and decode_job_entry(value), Job) and job.journal == number:
         return None
     return f"journal {number} in queue {queue} is stored, but belongs to no job"
 

@@ -96,8 +96,7 @@ class ReplayedJournals:
             self._count -= 1
 
     def outline(self, job: bytes) -> Outline:
-        value = self._scratch.get(_key(job))
-        return Outline() if value is None else _decode_outline(value)
+        return self._scratch.read(_key(job), _decode_outline) or Outline()
 
     def entries(self, job: bytes) -> tuple[Entry, ...]:
         """Oldest first, and without their endings."""
@@ -105,13 +104,11 @@ class ReplayedJournals:
         return tuple(one.entry for one in found if one is not None)
 
     def entry(self, job: bytes, name: str) -> ReplayedEntry | None:
-        value = self._scratch.get(_key(job, name))
-        return None if value is None else _decode_entry(value)
+        return self._scratch.read(_key(job, name), _decode_entry)
 
     def ending(self, job: bytes, name: str, index: int) -> ReplayedEnding | None:
         """The member's ending, if it has one that counts."""
-        value = self._scratch.get(_key(job, name, index))
-        return None if value is None else _decode_ending(value)
+        return self._scratch.read(_key(job, name, index), _decode_ending)
 
     def _change(self, job: bytes, outline: Outline, entry: Entry, redacted: bool) -> None:
         name, before = entry.name, self.entry(job, entry.name)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,13 @@ from msgspec import DecodeError, Struct, json, msgpack
 from msgspec.structs import replace
 
 from pipeline.audit.imported import BLANK_JOB, DELIVERY_FIELDS, counts_at_creation, without_texts
-from pipeline.audit.journal_checks import check_journal, check_owner
+from pipeline.audit.journal_checks import Unequal, check_journal, check_owner
 from pipeline.audit.journals import ReplayedJournals
 from pipeline.audit.log import CLOCK_SLACK_MS
-from pipeline.audit.replayed_schedules import Mismatch, ReplayedSchedules
+from pipeline.audit.replayed_schedules import ReplayedSchedules
 from pipeline.audit.replaying import Replayed, ReplayedJobs, decode_replayed, key_of
 from pipeline.audit.scratch import Scratch
+from pipeline.audit.stored_journals import decode_job_entry
 from pipeline.kafka.config_records import read_policies
 from pipeline_state.records.bookkeeping import Queue
 from pipeline_state.records.facts import Fact
@@ -31,7 +33,6 @@ _TEXTS = ("result", "reason", "progress")
 _NO_DELIVERY = {name: getattr(BLANK_JOB, name) for name in DELIVERY_FIELDS}
 _LONGEST_VALUE = 200
 
-_ENTRY: msgpack.Decoder[Job | Receipt] = msgpack.Decoder(Job | Receipt)
 _FLAGS = {
     "queue_created": {"paused": False, "closing": False},
     "queue_paused": {"paused": True},
@@ -122,23 +123,15 @@ class Totals:
 
 class Reconciler:
     def __init__(
-        self,
-        shard: int,
-        stored: Scratch,
-        kept: Scratch,
-        removed: Scratch,
-        timetable: Scratch,
-        journals: Scratch,
-        totals: Totals,
-        *,
-        has_aged: bool,
+        self, shard: int, stored: Scratch, totals: Totals, stack: ExitStack, *, has_aged: bool
     ) -> None:
-        self._shard, self._stored, self._removed, self._totals = shard, stored, removed, totals
-        self._has_aged = has_aged
-        self._jobs = ReplayedJobs(kept, has_aged=has_aged)
+        """Its own working files last until `stack` closes."""
+        self._shard, self._stored, self._totals, self._has_aged = shard, stored, totals, has_aged
+        self._jobs = ReplayedJobs(stack.enter_context(Scratch()), has_aged=has_aged)
+        self._removed = stack.enter_context(Scratch())
         self._queues = _ReplayedQueues(shard, has_aged=has_aged)
-        self._schedules = ReplayedSchedules(timetable, has_aged=has_aged)
-        self._journals = ReplayedJournals(journals, keeps_endings=True)
+        self._schedules = ReplayedSchedules(stack.enter_context(Scratch()), has_aged=has_aged)
+        self._journals = ReplayedJournals(stack.enter_context(Scratch()), keeps_endings=True)
         self._is_forgotten = False
         # A job that came after either of these must have its beginning in history.
         self._first_at: int | None = None
@@ -176,7 +169,7 @@ class Reconciler:
         for key, value in self._stored.items():
             try:
                 if key.startswith(keys.JOBS):
-                    yield from self._compare_entry(key, stored := _ENTRY.decode(value))
+                    yield from self._compare_entry(key, stored := decode_job_entry(value))
                     if isinstance(stored, Job):
                         yield from self._compare_journal(key, stored)
                 elif key.startswith((keys.JOURNALS, keys.JOURNAL_ENTRIES)):
@@ -242,10 +235,7 @@ class Reconciler:
                 yield unequal(self._shard, job.queue, job.id, *problem)
 
     def _replayed(self, key: bytes) -> Replayed | None:
-        if (kept := self._jobs.get(key)) is not None:
-            return kept
-        value = self._removed.get(key)
-        return None if value is None else decode_replayed(value)
+        return self._jobs.get(key) or self._removed.read(key, decode_replayed)
 
     def _is_older_than_history(self, stored: Job | Receipt) -> bool:
         if self._is_forgotten or not self._has_aged:
@@ -254,9 +244,8 @@ class Reconciler:
             return False
         return self._first_at is None or (stored.enqueued_at or 0) <= self._first_at + CLOCK_SLACK_MS
 
-    def _about_schedule(self, mismatch: Mismatch) -> Difference:
-        field = f"the {mismatch.what} of schedule {mismatch.name!r}"
-        return unequal(self._shard, None, None, field, mismatch.history, mismatch.stored)
+    def _about_schedule(self, problem: Unequal) -> Difference:
+        return unequal(self._shard, None, None, *problem)
 
     def _about(self, job: Job | Receipt, message: str) -> Difference:
         return Difference(shard=self._shard, queue=job.queue, job_id=job.id, message=message)

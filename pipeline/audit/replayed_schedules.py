@@ -1,11 +1,11 @@
 """Rebuilds a shard's run-time schedules from their facts, and compares them with the stored ones."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import replace
 
+from pipeline.audit.journal_checks import Unequal
 from pipeline.audit.scratch import Scratch
 from pipeline_state.model.timetable import evolved
 from pipeline_state.records.facts import Fact
@@ -25,13 +25,6 @@ class _Replayed(Struct, array_like=True):
 _decode = msgpack.Decoder(_Replayed).decode
 
 
-class Mismatch(NamedTuple):
-    name: str
-    what: str
-    history: object
-    stored: object
-
-
 class ReplayedSchedules:
     """If older history `has_aged` out, a schedule is known only from its next `schedule_set` on."""
 
@@ -42,7 +35,7 @@ class ReplayedSchedules:
         if not fact.run_time or fact.fact not in SCHEDULE_FACTS:
             return
         key = keys.schedule(fact.schedule or "", run_time=True)
-        old = self._get(key)
+        old = self._scratch.read(key, _decode)
         if old is None and fact.fact != "schedule_set":
             return
         lacks_payload = fact.redacted if old is None or fact.fact == "schedule_set" else old.lacks_payload
@@ -52,10 +45,10 @@ class ReplayedSchedules:
             new = None  # the comparison then says that history lacks it
         self._scratch.put(key, None if new is None else msgpack.encode(_Replayed(new, lacks_payload)))
 
-    def compare(self, key: bytes, stored: Schedule) -> Iterator[Mismatch]:
-        if (replayed := self._get(key)) is None:
+    def compare(self, key: bytes, stored: Schedule) -> Iterator[Unequal]:
+        if (replayed := self._scratch.read(key, _decode)) is None:
             if not self._has_aged:
-                yield Mismatch(stored.name, "presence", "absent", "present")
+                yield Unequal(f"the presence of schedule {stored.name!r}", "absent", "present")
             return
         if replayed.lacks_payload and (entry := stored.entry) is not None:
             stored = replace(stored, entry=replace(entry, job=replace(entry.job, payload_base64=None)))
@@ -63,13 +56,10 @@ class ReplayedSchedules:
             history, state = getattr(replayed.schedule, field), getattr(stored, field)
             # A pause may be older than all of history.
             if history != state and not (field == "paused" and self._has_aged and stored.paused):
-                yield Mismatch(stored.name, field, history, state)
+                yield Unequal(f"the {field} of schedule {stored.name!r}", history, state)
 
-    def missing_from(self, stored: Scratch) -> Iterator[Mismatch]:
+    def missing_from(self, stored: Scratch) -> Iterator[Unequal]:
         for key, value in self._scratch.items():
             if stored.get(key) is None:
-                yield Mismatch(_decode(value).schedule.name, "presence", "present", "absent")
-
-    def _get(self, key: bytes) -> _Replayed | None:
-        value = self._scratch.get(key)
-        return None if value is None else _decode(value)
+                name = _decode(value).schedule.name
+                yield Unequal(f"the presence of schedule {name!r}", "present", "absent")

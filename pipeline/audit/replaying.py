@@ -79,8 +79,7 @@ class ReplayedJobs:
         return after, flaw
 
     def get(self, key: bytes) -> Replayed | None:
-        value = self._jobs.get(key)
-        return self._new_jobs.get(key) if value is None else decode_replayed(value)
+        return self._jobs.read(key, decode_replayed) or self._new_jobs.get(key)
 
     def items(self) -> Iterator[tuple[bytes, Replayed]]:
         self._store_new_jobs()

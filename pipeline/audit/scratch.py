@@ -1,14 +1,16 @@
 """An ordered map that moves to a temporary folder when it outgrows its share of memory."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import gettempdir, mkdtemp
-from typing import Self
+from typing import Self, TypeVar
 
 from pipeline.errors import SetupError
 from pipeline_state.store.disk import Disk, OutsideFailure
+
+T = TypeVar("T")
 
 MEMORY_BYTES = 16 * 2**20
 _ITEM_BYTES = 150  # what Python adds to a key and its value
@@ -35,6 +37,10 @@ class Scratch:
         if self._disk is None or key in self._recent:
             return self._recent.get(key)
         return self._disk.get(key)
+
+    def read(self, key: bytes, decode: Callable[[bytes], T]) -> T | None:
+        value = self.get(key)
+        return None if value is None else decode(value)
 
     def put(self, key: bytes, value: bytes | None) -> None:
         """None deletes the key."""

@@ -6,10 +6,13 @@ from typing import TypeVar
 from msgspec.msgpack import Decoder
 
 from pipeline_state.records.flows import MAX_ENTRIES, MAX_MEMBERS, Ending, Entry
+from pipeline_state.records.jobs import Job, Receipt
 from pipeline_state.records.journals import Journal, Signals, StoredEnding, StoredEntry
 from pipeline_state.store import keys
 
 T = TypeVar("T")
+
+decode_job_entry = Decoder(Job | Receipt).decode
 
 _JOURNAL = Decoder(Journal)
 _ENTRY = Decoder(StoredEntry)

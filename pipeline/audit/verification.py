@@ -33,16 +33,12 @@ class Verification:
         self.totals = Totals(shards=log.namespace.shards)
         for shard in range(self.totals.shards):
             with ExitStack() as stack:
-                stored, kept, removed, timetable, journals = (
-                    stack.enter_context(Scratch()) for _ in range(5)
-                )
+                stored = stack.enter_context(Scratch())
                 snapshot = Snapshot(log, shard, stored, _COMPARED)
                 snapshot.take(self._progress)
                 end = log.committed_ends(log.topic, [shard], PATIENCE_SECONDS)[shard]
                 span = range(log.offsets(log.topic, [shard], OffsetSpec.earliest())[shard], end)
-                reconciler = Reconciler(
-                    shard, stored, kept, removed, timetable, journals, self.totals, has_aged=span.start > 0
-                )
+                reconciler = Reconciler(shard, stored, self.totals, stack, has_aged=span.start > 0)
                 self._progress.begin(f"Replaying shard {shard}", len(span))
                 try:
                     yield from self._check(shard, span, snapshot, reconciler)

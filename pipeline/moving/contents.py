@@ -7,15 +7,15 @@ from typing import get_args
 from msgspec import msgpack
 from msgspec.structs import astuple
 
+from pipeline.audit.stored_journals import decode_job_entry
 from pipeline.moving.file import Entry, Told, Unread
 from pipeline.moving.record_kinds import MOVES, kind_of
 from pipeline_state.model.features import Feature
 from pipeline_state.records.bookkeeping import Counters, Grant, Queue
 from pipeline_state.records.facts import Fact
-from pipeline_state.records.jobs import Job, Receipt
+from pipeline_state.records.jobs import Job
 from pipeline_state.store import keys
 
-decode_job_entry = msgpack.Decoder(Job | Receipt).decode
 decode_fact = msgpack.Decoder(Fact).decode
 
 

@@ -1,7 +1,6 @@
 """Writes a namespace to a file: each shard as it was after one step, and then its unread input."""
 
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -14,13 +13,14 @@ from msgspec.structs import replace
 from pipeline.audit.imported import imported_journal_facts
 from pipeline.audit.log import SILENT, HistoryLog, ReadProgress
 from pipeline.audit.scratch import Scratch
-from pipeline.audit.stored_journals import StoredJournal
+from pipeline.audit.stored_journals import StoredJournal, decode_job_entry
+from pipeline.base.durations import now_ms
 from pipeline.errors import SetupError, Unavailable
 from pipeline.kafka.layout import SPARE_BYTES
 from pipeline.kafka.namespace import Namespace
 from pipeline.kafka.reading import headers_of, unavailable
 from pipeline.kafka.topic_admin import TopicAdmin
-from pipeline.moving.contents import Contents, NewerRecords, decode_job_entry
+from pipeline.moving.contents import Contents, NewerRecords
 from pipeline.moving.cut import Cut, ShardRecords
 from pipeline.moving.file import Entry, Header, InputName, Stored, Told, Unread, write_file
 from pipeline.moving.record_kinds import MOVES, kind_of
@@ -62,7 +62,7 @@ class _Export:
     def __init__(self, namespace: Namespace, scratch: Scratch, progress: ReadProgress) -> None:
         self.contents = Contents()
         self._namespace, topics = namespace, namespace.topics
-        self._policies, self._at = namespace.policies, time.time_ns() // 10**6
+        self._policies, self._at = namespace.policies, now_ms()
         self._inputs: dict[str, InputName] = {topics.enqueue: "enqueue", topics.forwarded: "forwarded"}
         if TopicAdmin(namespace.settings).has(topics.links, namespace.shards):
             self._inputs[topics.links] = "links"

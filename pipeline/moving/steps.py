@@ -8,8 +8,9 @@ from msgspec import json, msgpack
 from msgspec.structs import replace
 
 from pipeline.audit.imported import imported_job_fact, imported_queue_facts, imported_schedule_facts
+from pipeline.audit.stored_journals import decode_job_entry
 from pipeline.kafka.config_records import read_policies
-from pipeline.moving.contents import Contents, decode_fact, decode_job_entry
+from pipeline.moving.contents import Contents, decode_fact
 from pipeline.moving.file import ExportFile, Stored, Told, Unread
 from pipeline.moving.record_kinds import MOVES, kind_of, queue_in
 from pipeline.processor.outgoing import Outgoing
