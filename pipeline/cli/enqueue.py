@@ -20,7 +20,7 @@ from pipeline.cli.flags import (
     priority_of,
     usage,
 )
-from pipeline.cli.output import print_json, remark, say, warn
+from pipeline.cli.output import print_json, remark, report, warn
 from pipeline.client.handles import Handle
 from pipeline.errors import EnqueueFailed, JobCancelled, JobFailed, Unavailable
 from pipeline.kinds.values import Payload, Retention, backoff_of
@@ -161,10 +161,7 @@ def _report_answer(handle: Handle[Any], json: bool) -> int:
             remark("It is a duplicate, so this is the id of the job that was there.")
         elif not reply.workers:
             remark(f"No worker serves the queue {handle.queue!r} now. Start one with `pipeline worker APP`.")
-    if json:
-        print_json(answer)
-    else:
-        say(str(answer["id"]))
+    report(json, answer, str(answer["id"]))
     return 0
 
 

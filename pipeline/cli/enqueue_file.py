@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -106,9 +107,7 @@ def _breaches(app: App, records: dict[int, Enqueue]) -> Iterator[tuple[int, str]
 
 
 def _refuse(path: Path, problems: Iterator[tuple[int, str]]) -> None:
-    found = [
-        f"  line {number}: {text}" for _, (number, text) in zip(range(_MOST_PROBLEMS), problems, strict=False)
-    ]
+    found = [f"  line {number}: {text}" for number, text in islice(problems, _MOST_PROBLEMS)]
     if found:
         heading = f'Nothing was sent. Each line of {path} must be one job, such as {{"type": "send_email"}}:'
         raise InvalidRequest("\n".join([heading, *found]))

@@ -28,7 +28,7 @@ from pipeline.cli.flags import (
 )
 from pipeline.cli.flow_text import member_table
 from pipeline.cli.job_text import job_page, job_table
-from pipeline.cli.output import print_json, remark, say, show
+from pipeline.cli.output import print_json, remark, report, say, show
 from pipeline.cli.reporting import YOU, Author, administering, report_changes, report_gaps
 from pipeline.kinds.values import Retention, backoff_of
 
@@ -177,7 +177,7 @@ class Change:
             )
         options |= {"all": self.all, "dry_run": self.dry_run, "reason": self.author.reason}
         with administering(self.target, self.author) as admin:
-            changes = report_changes(lambda note: method(admin, progress=note, **options), done, self.json)
+            changes = report_changes(partial(method, admin, **options), done, self.json)
         return 1 if ids and (changes.skipped or changes.not_found) else 0
 
 
@@ -272,7 +272,5 @@ def signal(
     with administering(target, author) as admin:
         parsed = None if value is None else json_value("the value", json_argument("the value", value))
         is_new = admin.signal(id, event, parsed, queue=queue, reason=author.reason, signal_id=signal_id)
-    if json:
-        print_json({"duplicate": not is_new})
-    else:
-        say("The flow has accepted the signal." if is_new else "The flow had already accepted this signal.")
+    message = "The flow has accepted the signal." if is_new else "The flow had already accepted this signal."
+    report(json, {"duplicate": not is_new}, message)

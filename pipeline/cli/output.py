@@ -78,6 +78,14 @@ def print_json(value: object) -> None:
     print(as_json(value))
 
 
+def report(json: bool, document: object, message: str) -> None:
+    """Prints a command's result: the document for a program, or else the message."""
+    if json:
+        print_json(document)
+    else:
+        say(message)
+
+
 def table(
     headings: Sequence[str],
     rows: Iterable[Sequence[Cell]],

@@ -3,13 +3,25 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 
 from cyclopts import App
 from rich.text import Text
 
 from pipeline.admin import QueueInfo
 from pipeline.cli.flags import ENVIRONMENT, DryRun, Json, Target
-from pipeline.cli.output import STATE_STYLES, Cell, cell, counted, print_json, remark, roughly, say, table
+from pipeline.cli.output import (
+    STATE_STYLES,
+    Cell,
+    cell,
+    counted,
+    print_json,
+    remark,
+    report,
+    roughly,
+    say,
+    table,
+)
 from pipeline.cli.reporting import YOU, Author, administering, report_changes, report_page
 from pipeline.cli.tables import Table
 from pipeline_state.records.answers import about_pause
@@ -42,7 +54,8 @@ def pause(name: str, /, *, json: Json = False, author: Author = YOU, target: Tar
     with administering(target, author) as admin:
         queue = admin.pause_queue(name, reason=author.reason)
     held = queue.running + queue.offered
-    _report(queue, json, f"is paused. Workers still have {counted(held, 'job')}" if held else "is paused")
+    aside = f" Workers still have {counted(held, 'job')}." if held else ""
+    report(json, queue, f"Queue {queue.name!r} is paused.{aside}")
 
 
 @queues.command(sort_key=1)
@@ -50,7 +63,7 @@ def resume(name: str, /, *, json: Json = False, author: Author = YOU, target: Ta
     """Let a paused queue's jobs start again."""
     with administering(target, author) as admin:
         queue = admin.resume_queue(name, reason=author.reason)
-    _report(queue, json, f"is resumed, with {counted(queue.ready, 'job')} ready")
+    report(json, queue, f"Queue {queue.name!r} is resumed, with {counted(queue.ready, 'job')} ready.")
 
 
 @queues.command(sort_key=2)
@@ -65,13 +78,8 @@ def purge(
 ) -> None:
     """Delete a queue's scheduled, ready and retrying jobs, but no flow that has begun."""
     with administering(target, author) as admin:
-        report_changes(
-            lambda progress: admin.purge_queue(
-                name, dry_run=dry_run, reason=author.reason, progress=progress
-            ),
-            "deleted",
-            json,
-        )
+        change = partial(admin.purge_queue, name, dry_run=dry_run, reason=author.reason)
+        report_changes(change, "deleted", json)
 
 
 @queues.command(sort_key=3)
@@ -127,10 +135,3 @@ def _row(queue: QueueInfo, states: Sequence[JobState]) -> list[Cell]:
         None if wait_ms is None else roughly(timedelta(milliseconds=wait_ms)),
         Text("0", "bold red") if lacks_worker(queue) else queue.workers,
     ]
-
-
-def _report(queue: QueueInfo, json: bool, news: str) -> None:
-    if json:
-        print_json(queue)
-    else:
-        say(f"Queue {queue.name!r} {news}.")

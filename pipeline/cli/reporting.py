@@ -13,7 +13,6 @@ from pipeline.cli.flags import Target, usage
 from pipeline.cli.output import complain, console, counted, print_json, remark, say, show, warn
 
 T = TypeVar("T")
-Progress = Callable[[Changes], object]
 
 _MOST_SKIPPED_SHOWN = 10
 _CONNECT_TIMEOUT = "5s"  # someone who is looking into an outage should hear of it soon
@@ -60,11 +59,11 @@ def report_gaps(page: Page[Any]) -> int:
     return 1 if page.missing_shards else 0
 
 
-def report_changes(change: Callable[[Progress], Changes], done: str, json: bool) -> Changes:
+def report_changes(change: Callable[..., Changes], done: str, json: bool) -> Changes:
     """Runs a change and prints its totals. `done` completes "3 jobs ...", as "retried" does."""
     try:
         with console(stderr=True).status("Looking for jobs") as status:
-            changes = change(lambda so_far: status.update(f"{counted(so_far.matched, 'job')} so far"))
+            changes = change(progress=lambda sums: status.update(f"{counted(sums.matched, 'job')} so far"))
     except Incomplete as error:
         if error.partial is not None:
             _print_changes(error.partial, done, json)

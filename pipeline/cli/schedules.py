@@ -10,7 +10,16 @@ from pipeline.admin import Admin, Page, ScheduleInfo
 from pipeline.admin.schedules import is_declared
 from pipeline.base.durations import describe
 from pipeline.cli.flags import ENVIRONMENT, Count, Json, Switch, Target
-from pipeline.cli.output import STATE_STYLES, Cell, cell, print_json, relative, remark, say, table, warn
+from pipeline.cli.output import (
+    STATE_STYLES,
+    Cell,
+    cell,
+    relative,
+    remark,
+    report,
+    table,
+    warn,
+)
 from pipeline.cli.reporting import YOU, Author, administering, report_page
 from pipeline.cli.tables import Table
 from pipeline.errors import PipelineError
@@ -66,7 +75,7 @@ def pause(name: str, /, *, json: Json = False, author: Author = YOU, target: Tar
     """Make no jobs until it is resumed. An apply does not resume it."""
     with administering(target, author) as admin:
         schedule = admin.pause_schedule(name, reason=author.reason)
-    _report(schedule, json, "is paused")
+    report(json, schedule, f"Schedule {schedule.name!r} is paused.")
 
 
 @schedules.command(sort_key=1)
@@ -74,7 +83,8 @@ def resume(name: str, /, *, json: Json = False, author: Author = YOU, target: Ta
     """Go on from its next tick. The ticks of the pause are not made up."""
     with administering(target, author) as admin:
         schedule = admin.resume_schedule(name, reason=author.reason)
-    _report(schedule, json, f"is resumed. Its next tick is {relative(schedule.next_at)}")
+    tick = relative(schedule.next_at)
+    report(json, schedule, f"Schedule {schedule.name!r} is resumed. Its next tick is {tick}.")
 
 
 @schedules.command(sort_key=2)
@@ -84,7 +94,7 @@ def run(name: str, /, *, json: Json = False, author: Author = YOU, target: Targe
         schedule = admin.run_schedule(name, reason=author.reason)
     if schedule.last_rejection is not None:
         raise PipelineError(f"The job of schedule {name!r} was rejected: {schedule.last_rejection}")
-    _report(schedule, json, f"has enqueued job {schedule.last_job_id}")
+    report(json, schedule, f"Schedule {schedule.name!r} has enqueued job {schedule.last_job_id}.")
 
 
 @schedules.command(sort_key=3)
@@ -93,12 +103,9 @@ def delete(name: str, /, *, json: Json = False, author: Author = YOU, target: Ta
     with administering(target, author) as admin:
         was_declared = is_declared(admin.policies(), name)
         admin.delete_schedule(name, reason=author.reason)
-    if json:
-        print_json({"name": name, "deleted": True})
-    else:
-        say(f"Schedule {name!r} is deleted.")
-        if was_declared:
-            remark("Remove its declaration too, or the next apply brings it back.")
+    report(json, {"name": name, "deleted": True}, f"Schedule {name!r} is deleted.")
+    if was_declared and not json:
+        remark("Remove its declaration too, or the next apply brings it back.")
 
 
 def _all(admin: Admin, filters: dict[str, Any]) -> Page[ScheduleInfo]:
@@ -129,10 +136,3 @@ def _row(schedule: ScheduleInfo) -> list[Cell]:
         outcome if schedule.last_rejection is None else Text("rejected", "red"),
         "put" if schedule.run_time else "apply",
     ]
-
-
-def _report(schedule: ScheduleInfo, json: bool, news: str) -> None:
-    if json:
-        print_json(schedule)
-    else:
-        say(f"Schedule {schedule.name!r} {news}.")

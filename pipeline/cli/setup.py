@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from pipeline.cli.flags import ENVIRONMENT, Json, Switch, Target
-from pipeline.cli.output import counted, print_json, say, show, table
+from pipeline.cli.output import counted, print_json, report, say, show, table
 from pipeline.kafka.access import role_grants
 from pipeline.kafka.layout import LEAST_SIZE_BYTES, TopicSpec, namespace_topics, overridden, queue_topics
 from pipeline.kafka.setup import create_namespace
@@ -35,11 +35,9 @@ def setup(
         _print_needs(settings, queue or [DEFAULT_QUEUE], json)
         return
     count = create_namespace(settings)
-    if json:
-        print_json({"namespace": settings.namespace, "shards": count})
-    else:
-        place = f"{settings.namespace!r} is ready at {settings.bootstrap_servers}"
-        say(f"The namespace {place}, with {counted(count, 'shard')}.")
+    place = f"{settings.namespace!r} is ready at {settings.bootstrap_servers}"
+    message = f"The namespace {place}, with {counted(count, 'shard')}."
+    report(json, {"namespace": settings.namespace, "shards": count}, message)
 
 
 def _print_needs(settings: Settings, queues: list[str], json: bool) -> None:

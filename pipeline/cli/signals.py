@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import count
 
@@ -86,11 +86,9 @@ def limit_exit(seconds: float, status: int) -> None:
     start_thread("exit", watch, log_failure)
 
 
-@contextmanager
-def interruptible() -> Iterator[None]:
+def interruptible() -> AbstractContextManager[None]:
     """Makes SIGTERM raise `KeyboardInterrupt` too, for a start-up that has no other way to stop."""
-    with _handling(signal.default_int_handler):
-        yield
+    return _handling(signal.default_int_handler)
 
 
 @contextmanager
