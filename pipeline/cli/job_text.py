@@ -1,17 +1,16 @@
-"""Jobs for a person to read: many as a table, or one in full."""
+"""Jobs for a person to read: many as a table, or one in full, with a flow's entries and members."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from pipeline.admin import JobDetails
-from pipeline.admin.flow_words import waited_for
-from pipeline.cli.flow_text import entry_table
+from pipeline.admin import EntryInfo, JobDetails, MemberInfo
+from pipeline.admin.flow_words import entry_state, group_counts, waited_for
 from pipeline.cli.output import (
     Cell,
     as_json,
@@ -27,10 +26,13 @@ from pipeline.cli.output import (
 from pipeline.cli.tables import Table
 from pipeline.kinds.job_info import ErrorInfo, JobInfo
 from pipeline.kinds.values import Payload
+from pipeline_state.records.lifecycle import FINISHED
 from pipeline_state.records.priorities import NAMED_PRIORITIES
 
 _PRIORITY_NAMES: dict[int | None, str] = {number: name for name, number in NAMED_PRIORITIES.items()}
 _LONGEST_VALUE = 2000
+_ENTRY_STYLES = {"completed": "green", "failed": "red", "timed_out": "yellow", "open": "blue"}
+_TOO_LARGE = "its value is too large to list"
 
 
 def job_table(jobs: Sequence[JobInfo]) -> Table:
@@ -58,10 +60,26 @@ def job_page(job: JobDetails) -> RenderableType:
         if value:
             grid.add_row(label, cell(value))
     latest = len(job.errors)
-    entries = (Text(), entry_table(job)) if job.entries else ()
+    entries = (Text(), _entry_table(job)) if job.entries else ()
     return Group(
         grid, *entries, *(_error(error, place == latest) for place, error in enumerate(job.errors, 1))
     )
+
+
+def member_table(members: Sequence[MemberInfo]) -> Table:
+    rows = [
+        (
+            str(member.index),
+            member.id,
+            member.queue,
+            member.type,
+            state_cell(member.state),
+            shortened(member.problem or _listed(member.result, member.is_result_omitted) or ""),
+        )
+        for member in members
+    ]
+    headings = ("INDEX", "ID", "QUEUE", "TYPE", "STATE", "NOTE")
+    return table(headings, rows, wrap=["NOTE"], spare=["TYPE", "QUEUE"], right=["INDEX"])
 
 
 def progress_text(progress: tuple[int, int | None] | None, message: str | None = None) -> str | None:
@@ -153,3 +171,34 @@ def _value(value: object) -> str | None:
 
 def _time(at: datetime | None) -> Text | None:
     return None if at is None else Text.assemble(local_time(at), (f" ({relative(at)})", "dim"))
+
+
+def _entry_table(job: JobDetails) -> Table:
+    rows = [_entry_row(entry, job.state in FINISHED) for entry in job.entries]
+    headings = ("ENTRY", "SORT", "STATE", "BEGAN", "TOOK", "NOTE")
+    return table(headings, rows, wrap=["NOTE"], spare=["BEGAN", "TOOK"])
+
+
+def _entry_row(entry: EntryInfo, has_flow_ended: bool) -> tuple[Cell, ...]:
+    is_over = entry.finished_at is not None or has_flow_ended
+    end = entry.finished_at if is_over else datetime.now(UTC)
+    deadline = None if is_over else relative(entry.until)
+    parts = [
+        entry.event and f"event {entry.event}",
+        deadline and f"{'ends' if entry.sort == 'sleep' else 'times out'} {deadline}",
+        entry.type and f"{entry.type} in {entry.queue}",
+        group_counts(entry) if entry.sort == "group" else entry.job_id,
+        shortened(entry.problem or _listed(entry.value, entry.is_value_omitted) or ""),
+    ]
+    return (
+        entry.name,
+        entry.sort,
+        cell(entry_state(entry, has_flow_ended=has_flow_ended), _ENTRY_STYLES.get(entry.state, "")),
+        relative(entry.started_at),
+        None if end is None else roughly(end - entry.started_at),
+        ", ".join(filter(None, parts)),
+    )
+
+
+def _listed(value: object, is_omitted: bool) -> str | None:
+    return _TOO_LARGE if is_omitted else None if value is None else as_json(value)

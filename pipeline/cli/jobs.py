@@ -26,8 +26,7 @@ from pipeline.cli.flags import (
     priority_of,
     usage,
 )
-from pipeline.cli.flow_text import member_table
-from pipeline.cli.job_text import job_page, job_table
+from pipeline.cli.job_text import job_page, job_table, member_table
 from pipeline.cli.output import print_json, remark, report, say, show
 from pipeline.cli.reporting import YOU, Author, administering, report_changes, report_gaps
 from pipeline.kinds.values import Retention, backoff_of
