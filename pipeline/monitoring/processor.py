@@ -3,7 +3,7 @@
 import time
 from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import NamedTuple, get_args
@@ -160,32 +160,27 @@ class ProcessorMetrics:
             for state in queue.counts.keys() - {"completed"}:
                 jobs.add_metric([queue.name, state], queue.counts[state])
         yield jobs
-        for name, meaning, values in (
-            ("startable_jobs", "Jobs that lack only a worker.", [queue.startable for queue in queues]),
-            (
-                "oldest_wait_seconds",
-                "The longest wait of a ready job.",
-                [(queue.oldest_wait_ms or 0) / 1000 for queue in queues],
-            ),
-            ("offered_jobs", "Ready jobs that a worker has.", [queue.offered for queue in queues]),
-            ("throttled_jobs", "Jobs that wait for a budget.", [queue.throttled for queue in queues]),
-            (
-                "suspended_flows",
-                "Scheduled jobs that are suspended flows.",
-                [queue.suspended for queue in queues],
-            ),
-            ("workers", "Workers that are reporting.", [queue.workers for queue in queues]),
-            ("paused", "1 while an operator has paused the queue.", [queue.paused for queue in queues]),
-            (
-                "held_back",
-                "1 while Kafka refuses the queue's topics.",
-                [queue.name in held_back for queue in queues],
-            ),
-        ):
+
+        def gauge(name: str, meaning: str, value_of: Callable[[QueueSummary], float]) -> Metric:
             family = GaugeMetricFamily(f"pipeline_queue_{name}", meaning, labels=["queue"])
-            for queue, value in zip(queues, values, strict=True):
-                family.add_metric([queue.name], value)
-            yield family
+            for queue in queues:
+                family.add_metric([queue.name], value_of(queue))
+            return family
+
+        yield gauge("startable_jobs", "Jobs that lack only a worker.", attrgetter("startable"))
+        yield gauge(
+            "oldest_wait_seconds",
+            "The longest wait of a ready job.",
+            lambda queue: (queue.oldest_wait_ms or 0) / 1000,
+        )
+        yield gauge("offered_jobs", "Ready jobs that a worker has.", attrgetter("offered"))
+        yield gauge("throttled_jobs", "Jobs that wait for a budget.", attrgetter("throttled"))
+        yield gauge("suspended_flows", "Scheduled jobs that are suspended flows.", attrgetter("suspended"))
+        yield gauge("workers", "Workers that are reporting.", attrgetter("workers"))
+        yield gauge("paused", "1 while an operator has paused the queue.", attrgetter("paused"))
+        yield gauge(
+            "held_back", "1 while Kafka refuses the queue's topics.", lambda one: one.name in held_back
+        )
         lags = GaugeMetricFamily(
             "pipeline_input_lag_records", "Input that no step has read.", labels=["topic", "partition"]
         )

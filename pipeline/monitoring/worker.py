@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import cycle, islice
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -124,18 +123,15 @@ class WorkerMetrics:
             buckets=_SECONDS_BUCKETS,
             registry=registry,
         )
-        for name, meaning, count in (
-            ("slots", "How many jobs may run at once.", lambda slots: slots.count),
-            ("running_jobs", "Jobs that take up a slot.", lambda slots: len(slots.running)),
-            ("prefetched_jobs", "Offered jobs that wait for a slot.", lambda slots: slots.waiting),
-            (
-                "stuck_handlers",
-                "Handlers that timed out and would not stop.",
-                lambda slots: len(slots.lingering),
-            ),
-        ):
-            gauge = Gauge(f"pipeline_worker_{name}", meaning, registry=registry)
-            gauge.set_function(partial(_read, worker, count))
+
+        def gauge(name: str, meaning: str, count: Callable[[Slots], int]) -> None:
+            metric = Gauge(f"pipeline_worker_{name}", meaning, registry=registry)
+            metric.set_function(lambda: 0 if worker.shared is None else count(worker.shared.slots))
+
+        gauge("slots", "How many jobs may run at once.", lambda slots: slots.count)
+        gauge("running_jobs", "Jobs that take up a slot.", lambda slots: len(slots.running))
+        gauge("prefetched_jobs", "Offered jobs that wait for a slot.", lambda slots: slots.waiting)
+        gauge("stuck_handlers", "Handlers that timed out and would not stop.", lambda own: len(own.lingering))
         worker.observers.append(self._note_run)
 
     def _note_run(self, run: Run, outcome: Outcome) -> None:
@@ -145,7 +141,3 @@ class WorkerMetrics:
         self._wait_seconds.labels(run.queue).observe(
             max(0, (run.started_at or 0) - run.job.scheduled_for) / 1000
         )
-
-
-def _read(worker: Worker, count: Callable[[Slots], int]) -> float:
-    return 0 if worker.shared is None else count(worker.shared.slots)
