@@ -75,11 +75,8 @@ def problem_of(error: BaseException) -> Problem:
         case ValidationError():
             return _invalid(error.errors())
         case errors.Rejected():
-            return Problem(
-                name,
-                str(error),
-                {key: each for key, each in vars(error).items() if key not in ("message", "reason")},
-            )
+            own = {key: each for key, each in vars(error).items() if key not in ("message", "reason")}
+            return Problem(name, str(error), own)
         case errors.EnqueueFailed():
             message = str(error).replace("error.job.enqueue()", "that id")
             return Problem(name, message, {"id": error.job.id, "maybe_stored": error.maybe_stored})
@@ -91,9 +88,8 @@ def problem_of(error: BaseException) -> Problem:
 
 
 def _invalid(findings: Sequence[Mapping[str, Any]]) -> Problem:
-    described = dict(
-        map(_describe, reversed(findings[:_MOST_FINDINGS]))
-    )  # a union fails once for each member
+    # A union fails once for each member.
+    described = dict(map(_describe, reversed(findings[:_MOST_FINDINGS])))
     return Problem("InvalidRequest", " ".join(reversed(described.values())), {"field": list(described)[-1]})
 
 

@@ -71,10 +71,8 @@ async def send_many(backend: Backend, bulk: EnqueueMany, visitor: Visitor) -> li
         outcome: Outcome = "doubtful"
         problem = Problem("EnqueueFailed", str(failure))
         if bulk.atomic and failure.rejected:
-            outcome, problem = (
-                "rejected",
-                Problem("InvalidRequest", "another job of its atomic bulk was rejected"),
-            )
+            outcome = "rejected"
+            problem = Problem("InvalidRequest", "another job of its atomic bulk was rejected")
         unsent = {job: _unsent(job, outcome, problem) for job in failure.doubtful}
         unsent |= {job: _unsent(job, "rejected", problem_of(error)) for job, error in failure.rejected}
     answers = iter(await asyncio.gather(*(_answer_or_rejection(backend, handle) for handle in handles)))

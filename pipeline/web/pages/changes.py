@@ -18,7 +18,7 @@ from pipeline.web.pages.edits import EDIT_FIELDS, EditQuery, current_values
 from pipeline.web.pages.formats import counted
 from pipeline.web.pages.forms import Given, OnceRoute, Reason, filled_in, read_query
 from pipeline.web.pages.rendering import go_back, growing_page, page
-from pipeline.web.pages.searching import FILTER_FIELDS, MISTAKES, search, search_exactly
+from pipeline.web.pages.searching import MISTAKES, search, search_exactly
 from pipeline.web.pages.selections import MOST_NAMED_JOBS, ChosenJobs, as_of, ids_of
 from pipeline.web.problems import problem_of
 from pipeline.web.recent import Recent
@@ -82,11 +82,8 @@ class Asked(NamedTuple):
             raise InvalidOption(
                 "With no filter this would change every job of every queue. Choose some jobs."
             )
-        return (
-            self.filters
-            if "id" in self.filters
-            else {"state": list(_EVERY_ACTION[self.name].states)} | self.filters
-        )
+        suited = {"state": list(_EVERY_ACTION[self.name].states)}
+        return self.filters if "id" in self.filters else suited | self.filters
 
     def start(self, admin: Admin, selection: ChosenJobs, **options: Any) -> RunningChange:
         if self.name == "edit":
@@ -135,7 +132,7 @@ def preview(request: Request, asked: TheAsked, admin: TheAdmin) -> Response:
             values["steps"] = asked.start(admin, _selection(asked, named, now), dry_run=True).steps()
     except MISTAKES as error:
         values["mistake"] = problem_of(error)
-    values |= {"counted_at": now.isoformat(), "FILTER_FIELDS": FILTER_FIELDS, "EDIT_FIELDS": EDIT_FIELDS}
+    values["counted_at"] = now.isoformat()
     status = 422 if values["mistake"] else 200
     return growing_page(request, "preview.html", status=status, **values, **_about(request, asked))
 

@@ -51,11 +51,9 @@ class Node:
 
     @property
     def tone(self) -> str:
-        return (
-            entry_tone(self.entry, self.journal.has_ended)
-            if self.member is None
-            else member_tone(self.member)
-        )
+        if self.member is not None:
+            return member_tone(self.member)
+        return entry_tone(self.entry, self.journal.has_ended)
 
     @property
     def child(self) -> Child | None:

@@ -53,9 +53,8 @@ class HistoryReads:
         self, job_id: str, queue: str | None, version: Hashable, is_refresh: bool
     ) -> _Reading | None:
         with self._lock:
-            if (known := self._readings.get((job_id, queue))) is not None and not known.is_stale(
-                version, is_refresh
-            ):
+            known = self._readings.get((job_id, queue))
+            if known is not None and not known.is_stale(version, is_refresh):
                 return known
             ended = [place for place, reading in self._readings.items() if reading.ended_at is not None]
             if len(self._readings) - len(ended) >= _MOST_AT_ONCE:

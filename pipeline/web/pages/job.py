@@ -1,6 +1,5 @@
 """One job's page. The shard says where the job stands, and history how it got there: either may be enough."""
 
-import time
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -12,6 +11,7 @@ from pipeline.admin import JobDetails
 from pipeline.audit import Entry, Timeline
 from pipeline.audit.documents import fact_document, job_document
 from pipeline.base.checks import check_name
+from pipeline.base.durations import now_ms
 from pipeline.errors import JobNotFound, PipelineError, Rejected, SetupError, Unavailable
 from pipeline.kinds.job_info import JobInfo
 from pipeline.kinds.values import Payload
@@ -81,7 +81,7 @@ def show_job(request: Request, backend: TheBackend, id: str, queue: str | None =
     found = look_up(request, backend, asked_id, queue)
     if (job := found.job) is None:
         return missing_job(request, found, asked_id)
-    timeline = rows_of(found.entries, job.errors, time.time_ns() // 1_000_000)
+    timeline = rows_of(found.entries, job.errors, now_ms())
     is_unreachable = isinstance(found.absence, Unavailable | SetupError)
     reader = JournalReader(backend, request.app.state.past_journals, is_unreachable=is_unreachable)
     tree = _tree(backend, found, job, reader)

@@ -9,7 +9,7 @@ from pipeline.web.filters import FilterQuery
 from pipeline.web.pages.changes import ACTIONS
 from pipeline.web.pages.forms import Place, filled_in
 from pipeline.web.pages.rendering import page
-from pipeline.web.pages.searching import FILTER_FIELDS, MISTAKES, search
+from pipeline.web.pages.searching import MISTAKES, search
 from pipeline.web.problems import problem_of
 from pipeline_state.records.lifecycle import STATES
 
@@ -27,10 +27,7 @@ def list_jobs(request: Request, admin: TheAdmin) -> Response:
         found, queues = both(lambda: search(admin, typed, PAGE_JOBS, place.cursor), admin.queues)
     except MISTAKES as error:
         known = {name: values for name, values in typed.items() if name in FilterQuery.model_fields}
-        mistake = problem_of(error)
-        return page(
-            request, "jobs.html", status=422, given=known, mistake=mistake, FILTER_FIELDS=FILTER_FIELDS
-        )
+        return page(request, "jobs.html", status=422, given=known, mistake=problem_of(error))
     given, jobs, is_newest_first = found
     counts: dict[str, int] = {}
     if given.keys() <= {"queue", "state"}:
@@ -49,7 +46,6 @@ def list_jobs(request: Request, admin: TheAdmin) -> Response:
         jobs=jobs,
         counts=counts,
         place=place,
-        FILTER_FIELDS=FILTER_FIELDS,
         ACTIONS=ACTIONS,
     )
 

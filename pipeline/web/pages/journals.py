@@ -79,21 +79,15 @@ class PastJournals:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._readings: Recent[Child, Future[Journal | None]] = Recent(_MOST_KEPT)
+        self.readings: Recent[Child, Future[Journal | None]] = Recent(_MOST_KEPT)
         self._room = threading.Semaphore(_MOST_AT_ONCE)
-
-    def known(self, child: Child) -> Future[Journal | None] | None:
-        return self._readings.get(child)
 
     def read(self, child: Child) -> Future[Journal | None] | None:
         """None if too many are being read."""
         if not self._room.acquire(blocking=False):
             return None
         reading = call_on_thread("history", lambda: self._read(child))
-        return self._readings.get_or_add(child, lambda: reading)
-
-    def forget(self, child: Child) -> None:
-        self._readings.forget(child)
+        return self.readings.get_or_add(child, lambda: reading)
 
     def _read(self, child: Child) -> Journal | None:
         try:
@@ -114,7 +108,7 @@ class JournalReader:
 
     def journal(self, child: Child) -> Journal | None:
         """None if it cannot be read, or not yet. A job that is no flow has an empty one."""
-        if (reading := self._past.known(child)) is None:
+        if (reading := self._past.readings.get(child)) is None:
             job = self._ask(lambda: self._backend.admin().job(child.id, child.queue))
             if job is not None and job.max_attempts is not None:  # or else only its receipt is left
                 return stored_journal(self._backend.admin(), job, MOST_NESTED_ENTRIES)
@@ -127,7 +121,7 @@ class JournalReader:
         try:
             return reading.result()
         except PipelineError as error:
-            self._past.forget(child)
+            self._past.readings.forget(child)
             self.problem = error
             return None
 

@@ -15,6 +15,8 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response, Stream
 from pipeline.web.addresses import link, own_path, own_url, prefix_of, way_back
 from pipeline.web.pages import formats
 from pipeline.web.pages.charts import BARS
+from pipeline.web.pages.edits import EDIT_FIELDS
+from pipeline.web.pages.searching import FILTER_FIELDS
 from pipeline.web.problems import Problem, problem_of
 from pipeline_state.records.lifecycle import STATES
 
@@ -37,7 +39,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(formats.FILTERS, problem=problem_of)
-_templates.globals.update(STATES=STATES, BARS=BARS)
+_templates.globals.update(STATES=STATES, BARS=BARS, FILTER_FIELDS=FILTER_FIELDS, EDIT_FIELDS=EDIT_FIELDS)
 
 
 def page(request: Request, template: str, /, *, status: int = 200, **values: Any) -> Response:
