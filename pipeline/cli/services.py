@@ -70,11 +70,13 @@ def processor(
 
 def run_processor(service: "Processor", stop: threading.Event) -> None:
     """Runs a processor that has this process to itself."""
+    from pipeline.base.memory import use_one_heap
     from pipeline.kafka.patience import Patience
 
     # A step allocates many short-lived records with no cycles, which the collector would walk in vain.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    use_one_heap()
     Patience(service.settings, stop).call(lambda: service.run(stop))
 
 

@@ -4,7 +4,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, ReadOptions, WriteBatch
+from rocksdict import (
+    BlockBasedIndexType,
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    Options,
+    Rdict,
+    ReadOptions,
+    WriteBatch,
+)
 
 from pipeline_state.store.disk import Change, DiskFailure
 
@@ -101,6 +110,10 @@ def _options() -> Options:
     tables = BlockBasedOptions()
     tables.set_block_cache(_BLOCK_CACHE)
     tables.set_bloom_filter(10, False)  # every enqueue looks for an id that is almost never there
+    # Indexes and filters grow with the keys. In parts, and in the cache, only those in use take memory.
+    tables.set_index_type(BlockBasedIndexType.two_level_index_search())
+    tables.set_partition_filters(True)
+    tables.set_cache_index_and_filter_blocks(True)
     options = Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)

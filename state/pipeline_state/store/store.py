@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from msgspec.msgpack import Decoder, Encoder
 
 from pipeline_state.records.jobs import Receipt
+from pipeline_state.records.schedules import Schedule, ScheduleAddress
 from pipeline_state.store.disk import Change, Disk
 from pipeline_state.store.head import Head
 from pipeline_state.store.indexes import Entry
@@ -18,8 +19,9 @@ from pipeline_state.store.keys import end_of
 T = TypeVar("T")
 
 # A job is soon read again: for its offer, and for its outcome. Two generations of this size stay decoded.
-RECENT_BYTES = 3 * 2**20
-_RECORD_OVERHEAD_BYTES = 64
+RECENT_BYTES = 6 * 2**20
+_RECORD_OVERHEAD_BYTES = 384  # of its objects and its place in a dict, so that small records count in full
+_SELDOM_READ = frozenset((type(None), Receipt, Schedule, ScheduleAddress))  # they would push out the jobs
 _UNKNOWN: Any = object()
 
 
@@ -150,8 +152,7 @@ class Store:
         self._disk.write(chain(changes, entries))
         recent, older, records = self._recent, self._older, self._records
         for key, value in changes:
-            # A receipt is seldom read, and would push out the jobs that workers have.
-            if (record := records.get(key)) is None or type(record) is Receipt:
+            if type(record := records.get(key)) in _SELDOM_READ:
                 recent.pop(key, None)
                 older.pop(key, None)
             else:
