@@ -1,6 +1,7 @@
 """pipeline with default settings: one processor and one worker, on a broker that all trials share."""
 
 import atexit
+import os
 import sys
 import tempfile
 import time
@@ -26,9 +27,8 @@ def shared_broker() -> Broker:
     folder = tempfile.TemporaryDirectory(prefix="bench-kafka-")
     atexit.register(folder.cleanup)
     housekeeping = {"log.segment.delete.delay.ms": "0", "log.retention.check.interval.ms": "15000"}
-    broker = Broker(
-        Path(folder.name), free_port(), properties=housekeeping, jvm_options=("-XX:+UseSerialGC", "-Xmx1g")
-    )
+    jvm_options = (f"-XX:+Use{os.environ.get('BENCH_COLLECTOR', 'Serial')}GC", "-Xmx1g")
+    broker = Broker(Path(folder.name), free_port(), properties=housekeeping, jvm_options=jvm_options)
     broker.start()
     atexit.register(broker.stop)
     return broker

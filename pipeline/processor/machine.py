@@ -17,7 +17,7 @@ from pipeline.processor.inbox import Inbox
 from pipeline.processor.incoming import Incoming
 from pipeline.processor.job_events import log_decisions
 from pipeline.processor.replica import Replica
-from pipeline.processor.step import CHECKPOINT_EVERY_MS, Stepper, prove_restore
+from pipeline.processor.step import CHECKPOINT_EVERY_MS, LINGER_MS, Stepper, prove_restore
 from pipeline.wire.topics import home_shard
 from pipeline_state.commands.set_aside import Culprits
 from pipeline_state.engine import Engine
@@ -59,8 +59,10 @@ class BrokerClock:
 class ShardMachine:
     """Runs a shard, on one thread at a time. Others may read its attributes, and `insist_on_commit`."""
 
-    def __init__(self, number: int, host: Host, most_step_bytes: int = STEP_BYTES) -> None:
-        self.number, self._host = number, host
+    def __init__(
+        self, number: int, host: Host, most_step_bytes: int = STEP_BYTES, linger_ms: int = LINGER_MS
+    ) -> None:
+        self.number, self._host, self._linger_ms = number, host, linger_ms
         self.stepper: Stepper | None = None  # set while it serves
         self.failure: str | None = None  # until a step succeeds
         self.progressed_at = host.monotonic_ms()
@@ -169,14 +171,15 @@ class ShardMachine:
     def _step(self, stepper: Stepper, clock: BrokerClock) -> int:
         host, began, committed = self._host, self._host.monotonic_ms(), stepper.checkpoint
         self._follow_topics(stepper)
-        effects = stepper.step(clock.now(), self.step_bytes)
+        effects = stepper.step(clock.now(), self.step_bytes, self._linger_ms)
         self.failure, self.progressed_at = None, host.monotonic_ms()
         self.step_ms = self.progressed_at - began
         if stepper.checkpoint is not committed:
             self.step_bytes = min(self._most_step_bytes, self.step_bytes + self.step_bytes // 8)
         clock.observe(stepper.latest_append_at)
-        log_decisions(effects)
-        host.note_step(stepper.engine, effects)
+        if effects is not None:
+            log_decisions(effects)
+            host.note_step(stepper.engine, effects)
         times = (stepper.next_step_at(), stepper.checkpoint.at + CHECKPOINT_EVERY_MS)
         wake_at = min(self._pulse_if_due(stepper.engine, clock), *(at for at in times if at is not None))
         return max(0, min(wake_at - clock.now(), _LONGEST_SLEEP_MS))

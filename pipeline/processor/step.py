@@ -22,6 +22,8 @@ _HOLD_MS = 500
 _HASTE, _HASTE_MS = 8, 10_000
 # A shard that changes fewer records than this in so long is quiet, and frees its caches.
 _QUIET_RECORDS, _QUIET_MS = 500, 2_000
+# A small step that nobody waits for stays open so long, or its commit would delay the next job's.
+LINGER_MS, _MOST_LINGERING_FACTS = 50, 100
 
 
 def prove_restore(writer: Writer, replica: Replica) -> Checkpoint:
@@ -55,18 +57,25 @@ class Stepper:
         self._router = Router(shard, host, engine)
         self._addresser = Addresser(host.codec, host.topics, shard)
         self._first_feed = self._hurry_until = 0
+        self._open_until: int | None = None  # set while a step lingers
         self._changed_records, self._counted_since = 0, engine.now()
 
-    def step(self, now: int, step_bytes: int) -> Effects:
-        """Reads input, and commits what follows from it.
+    def step(self, now: int, step_bytes: int, linger_ms: int) -> Effects | None:
+        """Reads input, and commits what follows from it. None if it stays open for the next call.
 
         The store may trail Kafka and never leads it, and nobody is told of what has not committed.
         """
         engine, host = self.engine, self._host
         step_bytes //= _HASTE if now < self._hurry_until else 1
-        consult(engine, engine.begin(now, host.policies(), host.deliverable(), step_bytes), host)
+        if self._open_until is None:
+            consult(engine, engine.begin(now, host.policies(), host.deliverable(), step_bytes), host)
         self._read_input(step_bytes)
         effects = engine.finish()
+        open_until, self._open_until = self._open_until or now + linger_ms, None
+        if now < open_until and self._may_linger(effects, now):
+            self._open_until = open_until
+            engine.resume(effects, host.deliverable())
+            return None
         if (changes := engine.changes()) or self._needs_commit(effects):
             checkpoint = self._next_checkpoint(effects)
             changes.append((keys.CHECKPOINT, msgpack.encode(checkpoint)))
@@ -87,7 +96,7 @@ class Stepper:
     def next_step_at(self) -> int | None:
         """When there is work for a step even if nothing more is fetched."""
         times = (self.engine.next_step_at(), self.inbox.due_at(), self._router.schema_wait.due_at)
-        return min((at for at in times if at is not None), default=None)
+        return min((at for at in (*times, self._open_until) if at is not None), default=None)
 
     def _read_input(self, step_bytes: int) -> None:
         self._read(self.inbox.foremost)
@@ -128,6 +137,13 @@ class Stepper:
             if self._changed_records < _QUIET_RECORDS:
                 self.engine.shrink()
             self._changed_records, self._counted_since = 0, now
+
+    def _may_linger(self, effects: Effects, now: int) -> bool:
+        if not 0 < len(effects.facts) <= _MOST_LINGERING_FACTS or self.must_commit or self._router.forwards:
+            return False
+        # Only a new step fires timers.
+        due_at = self.engine.next_step_at()
+        return effects.only_tell_of_runs() and (due_at is None or due_at > max(now, self.engine.now()))
 
     def _needs_commit(self, effects: Effects) -> bool:
         return bool(

@@ -89,7 +89,7 @@ class LocalShard:
         self.observers: list[Callable[[Effects], None]] = [self.urgency.note]
         self.looks: deque[Callable[[], bool]] = deque()  # see `Substitute.before_steps`
         self._is_looking = False
-        self.machine = ShardMachine(0, self)
+        self.machine = ShardMachine(0, self, linger_ms=0)
         self._namespace = LocalNamespace()
         self._unread: defaultdict[str, deque[Incoming]] = defaultdict(deque)  # for the next opening
         self._feeds: dict[str, Feed] = {}

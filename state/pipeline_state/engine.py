@@ -219,6 +219,12 @@ class Engine:
         effects, recorder.effects, recorder.deliverable = recorder.effects, Effects(), {}
         return effects
 
+    def resume(self, effects: Effects, deliverable: Mapping[str, int]) -> None:
+        """Takes back what `finish` handed over, unsent, so that the step can take more input."""
+        self.recorder.effects, self.recorder.deliverable = effects, deliverable
+        self._answers.clear()
+        self._keeper.begin_step()
+
     def changes(self) -> list[Change]:
         """The records that the step has changed: what goes to the `state` topic."""
         return self.state.store.changes()

@@ -35,3 +35,9 @@ class Effects:
     replies: list[tuple[ReplyTo, Reply]] = field(default_factory=list)
     notices: list[tuple[int, Notice]] = field(default_factory=list)  # partition
     answers: list[tuple[int, Answer]] = field(default_factory=list)  # partition
+
+    def only_tell_of_runs(self) -> bool:
+        """Whether they are no more than facts of starts and successes, for which nobody waits."""
+        return self == Effects(self.facts) and all(
+            fact.fact in ("started", "completed") for fact in self.facts
+        )

@@ -1,0 +1,82 @@
+"""A step that nobody waits for stays open a little, so that it can share the next job's commit."""
+
+import pytest
+
+from pipeline.processor.machine import ShardMachine
+from pipeline.processor.step import LINGER_MS
+from pipeline.testing.shard import TOPICS, LocalShard
+from pipeline_state.records.commands import Enqueue, Outcome, ReplyTo, Report, Request
+
+
+class LingeringShard(LocalShard):
+    """Its worker has been offered the job `first`, at time 0."""
+
+    def __init__(self, *stored):
+        super().__init__(0)
+        self.machine.close()
+        self.machine = ShardMachine(0, self)
+        for job in (Enqueue(id="first", type="work"), *stored):
+            self.step(job)
+        [(_, _, offer)] = self.step(self.report(1)).offers
+        self.token = offer.jobs[0].token
+
+    def report(self, number, *outcomes):
+        fields = {"partitions": {"normal": [0]}, "free_slots": 5, "outcomes": list(outcomes)}
+        return Report(worker="worker", queue="default", number=number, **fields)
+
+    def end_first(self, outcome="completed"):
+        return self.advance_once(TOPICS.outcomes, self.report(2, Outcome(self.token, outcome)))
+
+    def advance_once(self, topic=None, command=None):
+        """Returns the facts that were committed, and the time to sleep."""
+        if command is not None:
+            self.append(topic, self.codec.encode(command))
+        self._outcome = None
+        sleep_ms = self.machine.advance()
+        return self._outcome and [fact.fact for fact in self._outcome.facts], sleep_ms
+
+
+def test_a_success_is_committed_with_the_next_offer():
+    shard = LingeringShard()
+    before = shard.machine.stepper.checkpoint.step
+    assert shard.end_first() == (None, LINGER_MS)
+    assert shard.advance_once(TOPICS.enqueue, Enqueue(type="work"))[0] == ["completed", "enqueued"]
+    assert shard.machine.stepper.checkpoint.step == before + 1
+
+
+def test_more_input_does_not_put_the_commit_off():
+    shard = LingeringShard()
+    shard.end_first()
+    shard.now += LINGER_MS - 1
+    assert shard.advance_once(TOPICS.outcomes, shard.report(3)) == (None, 1)
+    shard.now += 1
+    assert shard.advance_once()[0] == ["completed"]
+
+
+def test_a_question_is_answered_at_once_and_only_after_the_commit():
+    shard = LingeringShard()
+    shard.end_first()
+    question = Request(
+        request_id="r", ask="status", queue="default", job_id="first", reply_to=ReplyTo(TOPICS.replies)
+    )
+    assert shard.advance_once(TOPICS.enqueue, question)[0] == ["completed"]
+
+
+@pytest.mark.parametrize(("outcome", "fact"), [("failed", "failed"), ("failed_permanently", "dead")])
+def test_any_other_outcome_is_committed_at_once(outcome, fact):
+    assert LingeringShard().end_first(outcome)[0] == [fact]
+
+
+def test_a_timer_does_not_wait_for_an_open_step():
+    shard = LingeringShard(Enqueue(type="work", delay_ms=10))
+    assert shard.end_first() == (None, 10)
+    shard.now += 10
+    assert shard.advance_once() == (["completed"], 0)
+    assert shard.advance_once()[0] == ["due"]
+
+
+def test_a_shard_that_closes_with_a_step_open_reads_its_input_again():
+    shard = LingeringShard()
+    shard.end_first()
+    shard.machine.close()
+    assert [fact.fact for fact in shard.step().facts] == ["completed"]
