@@ -42,9 +42,9 @@ log = logging.getLogger("pipeline.kafka")
 class Troubles:
     """Remembers a client's last connection error, since a timeout alone does not say what to fix."""
 
-    def __init__(self, settings: Settings, *, warn: bool = False) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._address = settings.bootstrap_servers
-        self.warns = warn
+        self.warns = False
         self._warn_again_at = 0.0
         self._last = ""
 
