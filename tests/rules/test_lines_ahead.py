@@ -1,4 +1,4 @@
-"""A worker may be offered the next jobs of a key's line with its first, to run in order."""
+"""A worker may be offered the next jobs of a line with its first, to run in order."""
 
 import pytest
 
@@ -114,3 +114,69 @@ def test_a_loss_that_ends_the_first_job_costs_those_behind_it_nothing(shard):
     assert [(shard.state_of(each), shard.job(each).losses) for each in IDS] == [("dead", 1)] + [
         ("ready", 0)
     ] * 4
+
+
+def under_budgets(shard, *budgets):
+    shard.configure(
+        queues=[{"name": QUEUE, "budgets": [{"name": "one", "limit": 1} | one for one in budgets]}]
+    )
+
+
+def test_the_jobs_that_wait_for_a_concurrency_of_one_form_a_line_which_holds_it_to_its_end(shard):
+    under_budgets(shard, {})
+    shard.enqueue("a")
+    shard.enqueue("b", type="another")
+    shard.enqueue_all("cde")
+    worker, other = quick_worker(shard), shard.worker()
+    worker.take()
+    assert order_of(worker) == [("a", None), ("b", "a"), ("c", "b"), ("d", "c")]
+    for job_id in "abcd":
+        [queue] = shard.admin("list_queues").queues
+        assert (queue.budgets[0].in_use, other.take()) == (1, [])
+        worker.end(job_id)
+        shard.fail_over()
+    assert worker.take() + other.take() == ["e"]
+
+
+def test_each_value_of_per_has_a_line_of_its_own(shard):
+    under_budgets(shard, {"named": True})
+    for job_id, customer in zip("abcd", "xyxy", strict=True):
+        shard.enqueue(job_id, budgets=(BudgetUse("one", customer),))
+    worker = quick_worker(shard, slots=3)
+    worker.take()
+    assert order_of(worker) == [("a", None), ("b", None), ("c", "a"), ("d", "b")]
+
+
+@pytest.mark.parametrize(
+    ("budgets", "offered"),
+    [
+        ([{"limit": 2}], "ab"),
+        ([{"period_ms": 1_000}], "a"),
+        ([{}, {"name": "rate", "limit": 100, "period_ms": 1_000}], "a"),
+    ],
+    ids=["a part of a concurrency", "a rate", "a second budget"],
+)
+def test_other_budgets_form_no_line(shard, budgets, offered):
+    under_budgets(shard, *budgets)
+    shard.enqueue_all(IDS)
+    assert quick_worker(shard, slots=3).take() == list(offered)
+
+
+@pytest.mark.parametrize("options", [{"key": "k"}, {"budgets": (BudgetUse("named"),)}], ids=str)
+def test_a_budgets_line_ends_before_a_job_that_needs_more_than_that_budget(shard, options):
+    under_budgets(shard, {}, {"name": "named", "named": True})
+    shard.enqueue_all("ab")
+    shard.enqueue("c", **options)
+    shard.enqueue("d")
+    assert quick_worker(shard).take() == ["a", "b"]
+
+
+def test_only_the_job_whose_turn_had_come_in_a_budgets_line_counts_a_loss(shard):
+    under_budgets(shard, {})
+    shard.enqueue_all("abcd")
+    worker = quick_worker(shard)
+    worker.take()
+    worker.end("a")
+    worker.vanish()
+    assert [shard.job(job_id).losses for job_id in "bcd"] == [1, 0, 0]
+    assert shard.worker().drain() == ["b", "c", "d"]

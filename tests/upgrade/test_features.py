@@ -20,7 +20,7 @@ STORED = [
 # Each is set only after `Features.use`, as the tests in tests/rules/ show.
 FENCED = {
     *("Job.progress", "Account.paused_until", "Schedule.entry", "Queue.suspended", "Job.waiting_for"),
-    *("Job.after_children", "Job.journal", "Job.parent", "Job.member", "Job.last_watcher", "Token.behind"),
+    *("Job.after_children", "Job.journal", "Job.parent", "Job.member", "Job.last_watcher", "Token.after"),
 }
 # No rule reads these, so a processor may strip them.
 MAY_BE_LOST = {

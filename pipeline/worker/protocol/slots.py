@@ -52,7 +52,7 @@ class Pace:
         return int(min(by_speed, MOST_JOBS, _GROWTH * (self._finished + self._finished_before)))
 
     def line_ahead(self) -> int:
-        """How many jobs of one key to fetch ahead. They run in turn, with a trip to the broker after each."""
+        """How many jobs of a line to fetch ahead. They run in turn, with a trip to the broker after each."""
         return 0 if self._mean_seconds is None else int(AHEAD_SECONDS / (self._mean_seconds + _TRIP_SECONDS))
 
 

@@ -45,6 +45,10 @@ class CrewMember:
             return self.reported_at > 0 and now - self.reported_at < self.lease_ms
         return now - self.reported_at < min(DEMAND_LAPSES_MS, self.lease_ms)
 
+    def waits_its_turn(self, number: int) -> bool:
+        """Whether a token stands behind one that is still out, and so cannot have started."""
+        return self.tokens[number].tokens[number].after in self.tokens
+
     def serves(self, bucket: str) -> bool:
         """Whether it reads a bucket. A consumer of an open queue names no partitions, and reads all."""
         return self.reported_at > 0 if self.report is None else bool(self.report.partitions.get(bucket))
@@ -76,7 +80,7 @@ class Crew:
                 self._linger(worker, number, token)
             else:
                 self.out[token.job_id] = (worker, number)
-                if token.behind and token.key is not None:
+                if token.after is not None and token.key is not None:
                     self.behind.setdefault(token.key, set()).add(token.job_id)
             if token.suspect:
                 worker.suspect = number
@@ -130,7 +134,7 @@ class Crew:
     def _detach(self, worker: CrewMember, number: int, token: Token) -> None:
         del self.out[token.job_id]
         self.progress.pop(token.job_id, None)
-        if token.behind and token.key is not None:
+        if token.after is not None and token.key is not None:
             self.behind[token.key].remove(token.job_id)
             if not self.behind[token.key]:
                 del self.behind[token.key]

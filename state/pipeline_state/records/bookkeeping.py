@@ -66,7 +66,7 @@ class Token(Stored, frozen=True):
     stop: bool = False  # its worker must be told to stop it
     lingering: bool = False  # its outcome is in, but its handler still runs
     holds: tuple[Hold, ...] = ()
-    behind: bool = False  # it was offered behind another job of its key
+    after: int | None = None  # the token that it was offered behind
 
 
 class Grant(Struct, array_like=True):

@@ -33,7 +33,7 @@ class OfferedJob(Record, frozen=True):
     tracestate: str | None = None
     max_attempts: int | None = None  # the limit in force at the offer
     journal: JournalPage | None = None  # its first page, if the worker runs the type as a flow
-    after: int | None = None  # the token before it in its key's line, which must succeed first
+    after: int | None = None  # the token before it in its line, which must succeed first
 
 
 class Offer(Record, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ from pipeline_state.commands.admin.walk import lane_fronts
 from pipeline_state.model.budgets.accounts import Balance, Charge
 from pipeline_state.model.ordering_keys import line_of
 from pipeline_state.model.views import in_backlog, offered_count, startable
+from pipeline_state.model.workers import Crew
 from pipeline_state.records import requests
 from pipeline_state.records.answers import BudgetSummary, QueuePage, QueueSummary
 from pipeline_state.records.bookkeeping import Queue
@@ -103,13 +104,23 @@ def _summary(call: Call, queue: Queue) -> QueueSummary:
 
 
 def _budget_summary(call: Call, queue: Queue, budget: BudgetEntry) -> BudgetSummary:
-    held = call.state.crews.of(queue.name).in_use.items()
     return BudgetSummary(
         budget=budget,
-        in_use=None if budget.period_ms else sum(cost for (name, _), cost in held if name == budget.name),
+        in_use=None if budget.period_ms else _in_use(call.state.crews.of(queue.name), budget.name),
         available=Balance.of(call.state, queue.name, Charge(budget, None, 1), call.now).available,
         throttled=queue.throttled.get(budget.name, 0),
         per_values=_per_values(call, queue.name, budget),
+    )
+
+
+def _in_use(crew: Crew, budget: str) -> int:
+    """What the runs hold, without the jobs that were offered behind them."""
+    return sum(
+        cost
+        for worker in (crew.workers.values() if crew.in_use else ())
+        for number, grant in worker.tokens.items()
+        for name, _, cost in grant.tokens[number].holds
+        if name == budget and not worker.waits_its_turn(number)
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 from pipeline_state.model.blame import JobSubject, blame
-from pipeline_state.model.budgets.accounts import Balance, charges_of, holds_of
+from pipeline_state.model.budgets.accounts import Balance, Charge, charges_of, holds_of
 from pipeline_state.model.budgets.cohorts import Cohorts, cohort_for
 from pipeline_state.model.ordering_keys import ids_behind, line_of
 from pipeline_state.model.recorder import FACT_BYTES, Recorder
@@ -56,34 +56,46 @@ class Backlog:
         return None
 
     def is_empty(self) -> bool:
-        return not self._state.queues[self._queue].in_cohorts and not any(map(self.has_jobs, BUCKETS))
+        return not any(map(self.has_jobs, BUCKETS))
 
     def line_behind(self, first: Job) -> Iterator[Job]:
-        """The jobs that follow one in its key's line, for as long as each may start on the last's success."""
-        state, bucket = self._state, bucket_of(first.priority)
-        if first.key is None or first.turn is None or not self._ends_with_its_success(first):
-            return
-        if (line := line_of(state, self._queue, first.key)) is None or not line.followers:
-            return
-        for job_id in ids_behind(state, self._queue, first.key, first.turn):
+        """The jobs that wait for one to end, for as long as each may start on the last's success.
+
+        Pay for each before taking the next.
+        """
+        for job_id in self._ids_behind(first) if self._ends_with_its_success(first) else ():
             self._last_id = job_id
-            job = state.known_job(self._queue, job_id)
+            job = self._state.known_job(self._queue, job_id)
             if (
                 job.state != "ready"
                 or job.id in self._crew.out
-                or bucket_of(job.priority) != bucket
+                or job.key != first.key
+                or bucket_of(job.priority) != bucket_of(first.priority)
                 or has_expired(job, self._now)
-                or charges_of(state.policies, job)
+                or charges_of(self._state.policies, job) != self._line_charges(first)
                 or not self._ends_with_its_success(job)
             ):
                 return
             yield job
+
+    def pay_for(self, job: Job) -> Job:
+        """Takes a job out of its cohort, if it is in one, and charges its budgets."""
+        return job
 
     def blame_last(self, error: Exception) -> NoReturn:
         """Blames an error on the job that `take` looked at last."""
         if self._last_id is None:
             raise error
         blame(error, JobSubject(self._queue, self._last_id))
+
+    def _line_charges(self, first: Job) -> list[Charge]:
+        """What each job behind this one may be charged: nothing behind a key, or else the same."""
+        return charges_of(self._state.policies, first) if first.key is None else []
+
+    def _ids_behind(self, first: Job) -> Iterator[str]:
+        line = None if first.key is None else line_of(self._state, self._queue, first.key)
+        if first.key is not None and first.turn is not None and line is not None and line.followers:
+            yield from ids_behind(self._state, self._queue, first.key, first.turn)
 
     def _ends_with_its_success(self, job: Job) -> bool:
         """A flow may not, nor a job that a cancel would roll back. A suspect is never fetched ahead."""
@@ -130,7 +142,8 @@ class BudgetedBacklog(Backlog):
                     break
                 if source in cohorts:
                     if (job := self._payable(position)) is not None:
-                        return self._pay_for(job, to_start_now=to_start_now)
+                        must_wait = charges_of(self._state.policies, job) or is_suspect(job)
+                        return None if must_wait and not to_start_now else self.pay_for(job)
                 elif (job := self._offerable(position)) is None:
                     source.skip()
                 elif (cohort_id := cohort_for(self._state, job)) is not None:
@@ -142,6 +155,23 @@ class BudgetedBacklog(Backlog):
                     source.skip()
                     return job
         return None
+
+    def is_empty(self) -> bool:
+        return super().is_empty() and all(
+            head.first() is None for heads in self._open.values() for head in heads
+        )
+
+    def pay_for(self, job: Job) -> Job:
+        if job.cohort is None:
+            return job
+        charges = charges_of(self._state.policies, job)
+        for charge in charges:
+            balance = Balance.of(self._state, self._queue, charge, self._now)
+            balance.pay(charge.cost)
+            balance.save()
+        self.holds[job.id] = holds_of(charges)
+        self._crew.count_holds(self.holds[job.id], 1)
+        return self._cohorts.move(job, None)
 
     def _payable(self, position: bytes) -> Job | None:
         """An open cohort's first job. If that cannot start after all, it or its cohort makes way."""
@@ -158,17 +188,13 @@ class BudgetedBacklog(Backlog):
                 return None
         return job
 
-    def _pay_for(self, job: Job, *, to_start_now: bool) -> Job | None:
-        charges = charges_of(self._state.policies, job)
-        if not to_start_now and (charges or is_suspect(job)):
-            return None
-        for charge in charges:
-            balance = Balance.of(self._state, self._queue, charge, self._now)
-            balance.pay(charge.cost)
-            balance.save()
-        self.holds[job.id] = holds_of(charges)
-        self._crew.count_holds(self.holds[job.id], 1)
-        return self._cohorts.move(job, None)
+    def _ids_behind(self, first: Job) -> Iterator[str]:
+        """Without a key, the line is the waitlist of a concurrency that the job takes whole."""
+        yield from super()._ids_behind(first)
+        match self._line_charges(first):
+            case [charge] if charge.budget.period_ms is None and charge.cost == charge.budget.limit:
+                while fronts := Balance.of(self._state, self._queue, charge, self._now).fronts:
+                    yield id_in_lane(min(fronts.values())[0][:-COHORT_ID_BYTES])
 
 
 def backlog_of(recorder: Recorder, queue: str) -> Backlog:

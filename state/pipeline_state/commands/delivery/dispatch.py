@@ -51,7 +51,8 @@ def dispatch(recorder: Recorder, queue: str, partitions: int) -> None:
                     turns.rotate(-1)
                 else:
                     turns.popleft()
-        if recorder.state.queues[queue].blocked and backlog.is_empty():
+        stored = recorder.state.queues[queue]
+        if (stored.blocked or stored.in_cohorts) and backlog.is_empty():
             for taker in takers:
                 taker.take_lines(backlog)
     except Exception as error:
@@ -87,6 +88,7 @@ class _Taker:
         self._flows = frozenset(report.flows)
         self._pages: dict[str, JournalPage] = {}  # by job id
         self._after: dict[str, str] = {}  # by job id: the id of the job that it is offered behind
+        self._numbers: dict[str | None, int] = {}  # by job id: its token, for the job behind it to name
         self._has_suspect = worker.suspect is not None
 
     def take(self, backlog: Backlog, takers: list["_Taker"], *, to_start_now: bool) -> bool:
@@ -107,9 +109,13 @@ class _Taker:
         return True
 
     def take_lines(self, backlog: Backlog) -> None:
-        """Adds what follows its keyed jobs, so that a key need not wait for a step between two jobs."""
+        """Adds the lines behind its jobs, so that a key or a budget need not wait for a step each time."""
         worker = self._worker
-        firsts = [job for job, _, _ in self._taken if job.key is not None and job.type not in self._flows]
+        firsts = [
+            job
+            for job, _, _ in self._taken
+            if (job.key is not None or backlog.holds.get(job.id)) and job.type not in self._flows
+        ]
         share = min(self._report.line_ahead, min(worker.prefetch, _MOST_BEHIND) // max(1, len(firsts)))
         for first in firsts if share > 0 and len(firsts) <= _MOST_LINES else ():
             last = first
@@ -117,7 +123,7 @@ class _Taker:
                 if job.type in self._flows or worker.prefetch_bytes <= 0 or not self._recorder.has_room():
                     break
                 self._recorder.state.features.use("lines_ahead")
-                self._keep(job, to_start_now=False)
+                self._keep(backlog.pay_for(job), to_start_now=False)
                 self._after[job.id], last = last.id, job
 
     def _can_resume(self, job: Job, to_start_now: bool) -> bool:
@@ -176,14 +182,16 @@ class _Taker:
         state.counters.token += stop - start
         state.store.put(keys.COUNTERS, state.counters)
         numbered = list(enumerate(self._taken[start:stop], first))
-        after = self._after
-        tokens = {
-            number: Token(job.id, job.key, is_suspect(job), behind=job.id in after)
-            for number, (job, _, _) in numbered
-        }
-        if holds:
+        tokens = {number: Token(job.id, job.key, is_suspect(job)) for number, (job, _, _) in numbered}
+        if holds or self._after:
+            self._numbers.update((token.job_id, number) for number, token in tokens.items())
             tokens = {
-                number: replace(token, holds=holds.get(token.job_id, ())) for number, token in tokens.items()
+                number: replace(
+                    token,
+                    holds=holds.get(token.job_id, ()),
+                    after=self._numbers.get(self._after.get(token.job_id)),
+                )
+                for number, token in tokens.items()
             }
         grant = Grant(first, report.queue, worker.id, report.number, worker.lease_ms, size_bytes, tokens)
         state.store.put(keys.grant(first), grant)
@@ -197,11 +205,8 @@ class _Taker:
                 blame(error, JobSubject(job.queue, job.id))
         if self._pages:
             jobs = [replace(job, journal=self._pages.get(job.job_id)) for job in jobs]
-        if after:
-            out = self._crew.out
-            jobs = [
-                replace(job, after=out[after[job.job_id]][1]) if job.job_id in after else job for job in jobs
-            ]
+        if self._after:
+            jobs = [replace(job, after=tokens[job.token].after) for job in jobs]
         offer = Offer(
             queue=report.queue,
             worker=worker.id,

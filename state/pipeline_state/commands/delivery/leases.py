@@ -54,7 +54,7 @@ class Leases:
                     if worker.tokens and at - worker.reported_at >= PULSE_AFTER_MS:
                         self._next_deadline = min(self._next_deadline, worker.deadline)
                     continue
-                # The last go first, while those in a key's line are still blocked, and so count no loss.
+                # The last go first, while those in a line still wait their turn, and so count no loss.
                 for number in sorted(worker.tokens, reverse=True):
                     outcome = Outcome(number, "handed_back") if worker.is_unassigned else None
                     settle(self._recorder, crew, worker, number, outcome)

@@ -34,8 +34,8 @@ def settle(recorder: Recorder, crew: Crew, worker: CrewMember, number: int, outc
             drop_token(recorder, crew, worker, number)  # it held a job that was set aside, and is gone
             return
         job = state.known_job(grant.queue, token.job_id)
-        if outcome is None and job.blocked:  # it cannot have started, so it has no part in the loss
-            outcome = Outcome(number, "handed_back")
+        if outcome is None and (job.blocked or worker.waits_its_turn(number)):
+            outcome = Outcome(number, "handed_back")  # it cannot have started, so it has no part in the loss
         if outcome is not None and (job.journal is not None or outcome.outcome == "suspended"):
             outcome = checked_outcome(state, job, outcome)
         fact = (
