@@ -25,11 +25,11 @@ from faults.simulation.operator import Operator
 from faults.simulation.storage import FallibleDisk, SimulatedFolder, SimulatedStateLog
 from faults.simulation.witness import Witness
 from faults.simulation.world import START, World
-from faults.workload import CONTRACT_TYPE, OPEN_QUEUE, PLAIN_TYPE, Mix, Order, policies_for
+from faults.workload import CONCURRENCY, CONTRACT_TYPE, OPEN_QUEUE, PLAIN_TYPE, Mix, Order, policies_for
 from pipeline.processor.replica import Replica
 from pipeline_state.commands.namespace import LocalNamespace
 from pipeline_state.model.recorder import STEP_BYTES
-from pipeline_state.records.options import RetentionPolicy
+from pipeline_state.records.options import BudgetUse, RetentionPolicy
 from pipeline_state.records.policies import Contract, Limits, QueueEntry, TypeEntry
 from pipeline_state.store.disk import Disk
 
@@ -110,7 +110,7 @@ class Scenario:
         )
         self._plan_jobs(mix, (1, 2) if is_slow or has_flows else (1, 1, 4, 12))
         if seed in SEEDS_WITH_RUSHES:
-            self._plan_rush(mix)
+            self._plan_rush(mix, is_keyed=seed % 8 == 2)
         self._flow_client = self._plan_flows(queues, is_slow=is_slow) if has_flows else None
         if random.random() < 0.25:
             self._plan_open_jobs(mix)
@@ -153,16 +153,20 @@ class Scenario:
             world.at(START + random.randrange(_TROUBLE_MS), partial(self._client.enqueue, orders))
         world.at(START + random.randrange(_TROUBLE_MS), self._client.send_rubbish)
 
-    def _plan_rush(self, mix: Mix) -> None:
-        """Quick jobs of one key, which workers fetch ahead, and then urgent ones, which overtake them."""
+    def _plan_rush(self, mix: Mix, *, is_keyed: bool) -> None:
+        """Quick jobs of one key or budget, which workers fetch ahead, and urgent ones that overtake them."""
         world, random = self.world, self.world.random
         quick = replace(
             mix, queues=mix.queues[:1], long=0, batched=0, contracted=0, budgeted=0, troubled=0.08
         )
         at = START + random.randrange(_TROUBLE_MS - 1_000)
+        whole = BudgetUse(CONCURRENCY.name, "customer-0", CONCURRENCY.limit)
+        key, budget = ("hot", None) if is_keyed else (None, whole)
         for wave in range(3):
             orders = [quick.draw(random, f"rush-{wave}-{number}") for number in range(7)]
-            line = [replace(order, type=PLAIN_TYPE, key="hot", priority=None) for order in orders[:5]]
+            line = [
+                replace(order, type=PLAIN_TYPE, key=key, budget=budget, priority=None) for order in orders[:5]
+            ]
             urgent = [[replace(order, priority=100)] for order in orders[5:]]
             for place, together in enumerate((line[:3], line[3:], *urgent)):
                 world.at(at + 300 * wave + place, partial(self._client.enqueue, together))

@@ -146,6 +146,15 @@ def a_replaced_job_keeps_its_payload(patch):
     patch.setattr(evolve, "replaces_payload", lambda _: False)
 
 
+def a_budgets_line_holds_nothing(patch):
+    def seal(original, taker, holds):
+        original(taker, {job_id: held for job_id, held in holds.items() if job_id not in taker._after})
+        for job_id in taker._after:
+            taker._crew.count_holds(holds.get(job_id, ()), -1)
+
+    wrap(patch, _Taker, "seal", seal)
+
+
 def a_line_goes_on_after_a_failure(patch):
     patch.setattr(session, "_ends_turn", lambda _: True)
 
@@ -269,7 +278,11 @@ def test_a_bug_that_is_planted_in_flows_is_found(monkeypatch, plant, check):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("plant", "check"),
-    [(a_line_goes_on_after_a_failure, "inversion"), (a_job_with_a_key_overtakes, "send order")],
+    [
+        (a_line_goes_on_after_a_failure, "inversion"),
+        (a_budgets_line_holds_nothing, "over concurrency"),
+        (a_job_with_a_key_overtakes, "send order"),
+    ],
 )
 def test_a_bug_that_only_a_rush_meets_is_found(monkeypatch, plant, check):
     plant(monkeypatch)
