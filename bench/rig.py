@@ -33,7 +33,7 @@ class Rig:
         self.folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self.tally = Tally.create(self.folder / "tally", most_jobs + 2 * WARM_UP_JOBS)
         self.environment = {
-            "PATH": os.environ["PATH"],
+            **{name: os.environ[name] for name in ("PATH", "PYTHONMALLOC") if name in os.environ},
             "PYTHONPATH": str(ROOT),
             "BENCH_TALLY": str(self.folder / "tally"),
         }

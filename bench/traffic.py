@@ -30,7 +30,7 @@ def benchmarks(share: float = 1) -> dict[str, Rows]:
             "unique": burst(50_000, "unique"),
             "failing": burst(30_000, "failing"),
             "hot key": burst(3_000, "behind a key"),
-            "budget of one": partial(budget_of_one, ceil(500 * share)),
+            "budget of one": partial(budget_of_one, ceil(3_000 * share)),
         },
         "kafka-bytes": {
             "100 B": partial(kafka_bytes, 20_000, "plain"),
