@@ -281,7 +281,7 @@ class Engine:
     def queue_summaries(self) -> Iterator[QueueSummary]:
         cursor = None
         while True:
-            page = list_queues(Call(self.recorder, self._keeper, None, None), ListQueues(cursor=cursor))
+            page = list_queues(Call(self.recorder, self._keeper, self._scheduler), ListQueues(cursor=cursor))
             yield from page.queues
             if (cursor := page.cursor) is None:
                 return

@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from pipeline_state.commands.policies import PolicyKeeper
+from pipeline_state.commands.schedules import Scheduler
 from pipeline_state.model.recorder import Recorder
 from pipeline_state.model.state import State
 from pipeline_state.payloads.avro.encoding import is_avro
@@ -69,8 +70,9 @@ class Allowance:
 class Call:
     recorder: Recorder
     keeper: PolicyKeeper
-    actor: str | None
-    reason: str | None
+    scheduler: Scheduler
+    actor: str | None = None
+    reason: str | None = None
     allowance: Allowance = field(default_factory=Allowance)
 
     @property

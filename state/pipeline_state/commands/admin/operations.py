@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from pipeline_state.commands.admin import changes, flows, jobs, queues, schedules, stored, workers
-from pipeline_state.commands.admin.call import BadRequest
+from pipeline_state.commands.admin.call import BadRequest, Call
 from pipeline_state.commands.policies import PolicyKeeper
 from pipeline_state.commands.schedules import Scheduler
 from pipeline_state.model.recorder import Recorder
@@ -17,7 +17,7 @@ from pipeline_state.records.messages import Answer
 from pipeline_state.records.rejections import quoted
 from pipeline_state.records.texts import cut_message
 
-_SERVERS: dict[type[requests.Operation[Any]], Callable[[schedules.ScheduleCall, Any], object]] = {
+_SERVERS: dict[type[requests.Operation[Any]], Callable[[Call, Any], object]] = {
     requests.ListQueues: queues.list_queues,
     requests.PauseQueue: queues.pause_queue,
     requests.ResumeQueue: queues.resume_queue,
@@ -63,7 +63,7 @@ def serve(
     if recorder.now > origin.at + control.ttl_ms:
         return  # whoever asked has given up, and must not be surprised hours later
     actor, reason = (None if text is None else cut_message(text) for text in (control.actor, control.reason))
-    call = schedules.ScheduleCall(recorder, keeper, actor, reason, scheduler=scheduler)
+    call = Call(recorder, keeper, scheduler, actor, reason)
     try:
         request = _read(control)
         body = _SERVERS[type(request)](call, request)

@@ -1,9 +1,6 @@
 """Lists schedules, and pauses, resumes and runs them."""
 
-from dataclasses import dataclass
-
 from pipeline_state.commands.admin.call import BadRequest, Call, read_cursor, write_cursor
-from pipeline_state.commands.schedules import Scheduler
 from pipeline_state.records import requests
 from pipeline_state.records.answers import SchedulePage, ScheduleQueues
 from pipeline_state.records.rejections import Rejection, quoted
@@ -12,12 +9,7 @@ from pipeline_state.rules.schedule_times import tick_after
 from pipeline_state.store import keys
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScheduleCall(Call):
-    scheduler: Scheduler
-
-
-def list_schedules(call: ScheduleCall, request: requests.ListSchedules) -> SchedulePage:
+def list_schedules(call: Call, request: requests.ListSchedules) -> SchedulePage:
     call.keeper.catch_up_to(request.policies_version)
     start, summaries = read_cursor(request.cursor, "", str), list[ScheduleSummary]()
     declared = call.state.timetable.declared
@@ -28,7 +20,7 @@ def list_schedules(call: ScheduleCall, request: requests.ListSchedules) -> Sched
     return SchedulePage(schedules=summaries, cursor=None)
 
 
-def list_run_time_schedules(call: ScheduleCall, request: requests.ListRunTimeSchedules) -> SchedulePage:
+def list_run_time_schedules(call: Call, request: requests.ListRunTimeSchedules) -> SchedulePage:
     last, summaries = request.cursor, list[ScheduleSummary]()
     start = b"" if last is None else keys.schedule(last, run_time=True) + b"\0"
     for key in call.state.store.committed_keys(keys.schedule(request.filter.prefix, run_time=True), start):
@@ -43,16 +35,16 @@ def list_run_time_schedules(call: ScheduleCall, request: requests.ListRunTimeSch
     return SchedulePage(schedules=summaries, cursor=None)
 
 
-def locate_schedules(call: ScheduleCall, request: requests.LocateSchedules) -> ScheduleQueues:
+def locate_schedules(call: Call, request: requests.LocateSchedules) -> ScheduleQueues:
     addresses = map(call.state.timetable.address, request.names)
     return ScheduleQueues(queues={one.name: one.queue for one in addresses if one is not None})
 
 
-def show_schedule(call: ScheduleCall, request: requests.AboutSchedule) -> ScheduleSummary:
+def show_schedule(call: Call, request: requests.AboutSchedule) -> ScheduleSummary:
     return call.scheduler.summary(_known(call, request))
 
 
-def pause_schedule(call: ScheduleCall, request: requests.PauseSchedule) -> ScheduleSummary:
+def pause_schedule(call: Call, request: requests.PauseSchedule) -> ScheduleSummary:
     if not (schedule := _known(call, request)).paused:
         call.scheduler.record(
             "schedule_paused", schedule, schedule.next_at, actor=call.actor, reason=call.reason
@@ -60,20 +52,20 @@ def pause_schedule(call: ScheduleCall, request: requests.PauseSchedule) -> Sched
     return show_schedule(call, request)
 
 
-def resume_schedule(call: ScheduleCall, request: requests.ResumeSchedule) -> ScheduleSummary:
+def resume_schedule(call: Call, request: requests.ResumeSchedule) -> ScheduleSummary:
     if (schedule := _known(call, request)).paused:
         next_at = tick_after(schedule.timing, call.now, schedule.next_at)
         call.scheduler.record("schedule_resumed", schedule, next_at, actor=call.actor, reason=call.reason)
     return show_schedule(call, request)
 
 
-def run_schedule(call: ScheduleCall, request: requests.RunSchedule) -> ScheduleSummary:
+def run_schedule(call: Call, request: requests.RunSchedule) -> ScheduleSummary:
     schedule = _known(call, request)
     call.scheduler.run(schedule, call.now, schedule.next_at, actor=call.actor, reason=call.reason)
     return show_schedule(call, request)
 
 
-def _known(call: ScheduleCall, request: requests.AboutSchedule) -> Schedule:
+def _known(call: Call, request: requests.AboutSchedule) -> Schedule:
     call.keeper.catch_up_to(request.policies_version)
     if (schedule := call.state.timetable.get(request.name, run_time=request.run_time)) is None:
         message = f"there is no schedule {quoted(request.name)}: `pipeline schedules` lists them"
