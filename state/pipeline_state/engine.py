@@ -57,8 +57,7 @@ from pipeline_state.records.commands import (
     Tick,
     WakeUp,
 )
-from pipeline_state.records.effects import Effects, Refused
-from pipeline_state.records.facts import Fact
+from pipeline_state.records.effects import Effects
 from pipeline_state.records.flows import Link
 from pipeline_state.records.messages import Answer
 from pipeline_state.records.outbox import Handover
@@ -422,9 +421,7 @@ class Engine:
                 answer = Answer(command.request_id, self._shard, rejection=rejection)
                 self.recorder.effects.answers.append((command.answer_partition, answer))
             case _:
-                fact = Fact("rejected", self.recorder.now, rejection=rejection)
-                self.recorder.record(fact)
-                self.recorder.effects.refused.append(Refused(fact, origin))
+                self.recorder.reject_record(rejection, origin)
 
     def _read_report(self, report: Report, origin: Origin) -> None:
         if problem := report_problem(report):

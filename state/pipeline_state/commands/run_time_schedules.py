@@ -19,8 +19,6 @@ from pipeline_state.commands.policies import PolicyKeeper
 from pipeline_state.commands.schedules import Scheduler
 from pipeline_state.model.recorder import FACT_BYTES, Recorder
 from pipeline_state.records.commands import Origin
-from pipeline_state.records.effects import Refused
-from pipeline_state.records.facts import Fact
 from pipeline_state.records.messages import Reply
 from pipeline_state.records.rejections import Rejection, invalid, quoted
 from pipeline_state.records.schedules import (
@@ -85,9 +83,7 @@ class RunTimeSchedules:
 
     def refuse(self, request: ScheduleRequest, rejection: Rejection, origin: Origin) -> None:
         name = request.schedule[:MAX_NAME_BYTES]
-        fact = Fact("rejected", self._recorder.now, rejection=rejection, schedule=name, run_time=True)
-        self._recorder.record(fact)
-        self._recorder.effects.refused.append(Refused(fact, origin))
+        self._recorder.reject_record(rejection, origin, schedule=name, run_time=True)
         self._reply(request, None, rejection)
 
     def _rejection_of(self, request: ScheduleRequest) -> Rejection | None:

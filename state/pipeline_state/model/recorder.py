@@ -1,6 +1,7 @@
 """Records facts: applies each one, and gathers what must be sent because of it."""
 
 from collections.abc import Callable, Container, Iterator, Mapping
+from typing import Any
 
 from msgspec.msgpack import Decoder
 from msgspec.structs import replace
@@ -10,12 +11,13 @@ from pipeline_state.model.blame import Subject
 from pipeline_state.model.evolve import is_removed_by
 from pipeline_state.model.state import State
 from pipeline_state.model.views import job_view
-from pipeline_state.records.commands import WakeUp
-from pipeline_state.records.effects import Effects
+from pipeline_state.records.commands import Origin, WakeUp
+from pipeline_state.records.effects import Effects, Refused
 from pipeline_state.records.facts import Fact
 from pipeline_state.records.flows import Ending
 from pipeline_state.records.jobs import Job, Parent
 from pipeline_state.records.messages import JobView
+from pipeline_state.records.rejections import Rejection
 from pipeline_state.store import keys
 
 STEP_BYTES = 8 * 1024 * 1024
@@ -78,6 +80,11 @@ class Recorder:
             self.on_children_completed(parent, facts, jobs)
         self.room_bytes -= sum([FACT_BYTES + len(fact.payload or fact.result or b"") for fact in facts])
         self.room_bytes -= sum([_trace_bytes(job) for job in jobs if job.errors])
+
+    def reject_record(self, rejection: Rejection, origin: Origin, **fields: Any) -> None:
+        """Records the rejection of a record that is no enqueue, and sends that record to `rejected`."""
+        self.record(fact := Fact("rejected", self.now, rejection=rejection, **fields))
+        self.effects.refused.append(Refused(fact, origin))
 
     def has_room(self) -> bool:
         """Whether the step should take on more work. What it leaves is the next step's."""

@@ -9,8 +9,6 @@ from pipeline_state.model import journals
 from pipeline_state.model.recorder import Recorder
 from pipeline_state.model.state import State
 from pipeline_state.records.commands import Origin, Signal
-from pipeline_state.records.effects import Refused
-from pipeline_state.records.facts import Fact
 from pipeline_state.records.flows import MAX_NAME_BYTES, MAX_UNREAD_SIGNALS
 from pipeline_state.records.jobs import Job, Receipt
 from pipeline_state.records.lifecycle import FINISHED
@@ -44,9 +42,7 @@ def read_signal(recorder: Recorder, signal: Signal, origin: Origin) -> None:
 
 def refuse_signal(recorder: Recorder, signal: Signal, rejection: Rejection, origin: Origin) -> None:
     # The fact names no job, since that would leave a receipt which says that the job was rejected.
-    fact = Fact("rejected", recorder.now, rejection=rejection)
-    recorder.record(fact)
-    recorder.effects.refused.append(Refused(fact, origin))
+    recorder.reject_record(rejection, origin)
     _answer(recorder, signal, Reply(signal.id or "", signal.queue, rejection=rejection))
 
 
