@@ -3,8 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 
 from confluent_kafka import KafkaException
 from filelock import FileLock, Timeout
@@ -157,13 +156,11 @@ def _look_at_input_topics(services: Services) -> None:
         services.look_at_input_topics()
 
 
-@contextmanager
-def _lock_folder(settings: Settings) -> Iterator[None]:
+def _lock_folder(settings: Settings) -> AbstractContextManager[object]:
     folder = namespace_path(settings)
-    lock = FileLock(folder / "lock", blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        return FileLock(folder / "lock", blocking=False).acquire()
     except Timeout:
         raise SetupError(
             f"Another processor is using {folder}. Give each one a folder of its own, "
@@ -173,7 +170,3 @@ def _lock_folder(settings: Settings) -> Iterator[None]:
         raise SetupError(
             f"Cannot use {folder}: {error.strerror}. Set PIPELINE_STATE_DIR to another."
         ) from None
-    try:
-        yield
-    finally:
-        lock.release()
