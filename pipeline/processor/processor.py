@@ -8,15 +8,17 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from confluent_kafka import KafkaException
 from filelock import FileLock, Timeout
 
+from pipeline.admin.cluster_checks import check_topics
 from pipeline.base.file_handles import FileHandleWatch
 from pipeline.base.memory import MemoryTrimmer
 from pipeline.base.threads import Background, call_on_thread
 from pipeline.errors import SetupError
+from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS
 from pipeline.kafka.namespace import Namespace
+from pipeline.kafka.reading import unavailable
 from pipeline.kafka.schema_publisher import publish_schemas
 from pipeline.kafka.setup import create_namespace
 from pipeline.kafka.topic_admin import TopicAdmin
-from pipeline.processor.kafka_io.inspection import inspect_topics
 from pipeline.processor.kafka_io.messenger import Messenger
 from pipeline.processor.kafka_io.ownership import Ownership
 from pipeline.processor.kafka_io.provisioner import Provisioner
@@ -148,7 +150,21 @@ def _prepare(namespace: Namespace, admin: TopicAdmin) -> None:
     namespace.troubles.warns = True
     namespace.wait()
     publish_schemas(namespace.codec, namespace.topics)
-    inspect_topics(namespace, admin)
+    _inspect_topics(namespace, admin)  # an administrator may have made them by hand
+
+
+def _inspect_topics(namespace: Namespace, admin: TopicAdmin) -> None:
+    """Raises for a wrong clean-up policy, which is sure to lose jobs. It only logs the lesser risks."""
+    try:
+        specs = admin.existing_topics(namespace.shards, namespace.policies.policies)
+        findings = check_topics(admin, specs, REQUEST_TIMEOUT_SECONDS)
+    except KafkaException as error:
+        raise unavailable(error, "checking the namespace's topics") from None
+    for finding in findings:
+        if "cleanup.policy" in (finding.cure or ""):
+            raise SetupError(f"{finding.message} {finding.cure}")
+        level = logging.ERROR if finding.severity == "error" else logging.WARNING
+        log.log(level, "%s %s", finding.message, finding.cure, extra={"event": "topic_unsafe"})
 
 
 def _look_at_input_topics(services: Services) -> None:
