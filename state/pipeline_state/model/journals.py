@@ -1,15 +1,16 @@
-"""Finds and saves flows' journals and their entries."""
+"""Finds and saves flows' journals: their entries, and the signals that no wait has yet received."""
 
 from collections.abc import Iterator
+from hashlib import blake2b
 
 from msgspec.msgpack import Decoder
 from msgspec.structs import replace
 
 from pipeline_state.model.state import State
-from pipeline_state.records.commands import Enqueue
-from pipeline_state.records.flows import Ending, Entry
+from pipeline_state.records.commands import Enqueue, Signal
+from pipeline_state.records.flows import MAX_ENTRIES, MAX_UNREAD_SIGNALS, Ending, Entry
 from pipeline_state.records.jobs import Ancestor, Job, Parent
-from pipeline_state.records.journals import Journal, StoredEnding, StoredEntry
+from pipeline_state.records.journals import Journal, Signals, StoredEnding, StoredEntry, UnreadSignal
 from pipeline_state.records.lifecycle import BrokenInvariant
 from pipeline_state.store import keys
 
@@ -19,7 +20,11 @@ _JOURNAL = Decoder(Journal)
 _ENTRY = Decoder(StoredEntry)
 _ENDING = Decoder(StoredEnding)
 _PART = Decoder(bytes)
+_SIGNALS = Decoder(Signals)
+_SIGNAL_VALUE = Decoder(bytes)
+_NO_SIGNALS = Signals()
 _OVERHEAD_BYTES = 64
+_MOST_SEEN = MAX_ENTRIES + MAX_UNREAD_SIGNALS  # as many as a flow can accept, unless it is retried
 
 
 def journal_at(state: State, queue: str, number: int) -> Journal | None:
@@ -133,3 +138,46 @@ class Members:
         return stored is not None and (
             stored.generation == self.parent.generation or stored.ending.state == "completed"
         )
+
+
+def signals_of(state: State, journal: Journal) -> Signals:
+    return state.store.get(_signals_key(journal), _SIGNALS) or _NO_SIGNALS
+
+
+def has_accepted(state: State, journal: Journal, signal: Signal) -> bool:
+    return signal.id is not None and _digest(signal.id) in signals_of(state, journal).seen
+
+
+def keep_signal(state: State, journal: Journal, signal: Signal, at: int) -> None:
+    signals, unread = signals_of(state, journal), UnreadSignal(signal.event, at, state.next_arrival())
+    seen = signals.seen if signal.id is None else (*signals.seen, _digest(signal.id))[-_MOST_SEEN:]
+    state.store.put(_signals_key(journal), Signals((*signals.unread, unread), seen))
+    state.store.put(_signals_key(journal, unread), signal.payload or b"null")
+
+
+def take_signal(state: State, journal: Journal, entry: Entry) -> bytes | None:
+    """Takes out the value of the oldest signal for a wait's event, if that was sent in time."""
+    signals = signals_of(state, journal)
+    oldest = next((one for one in signals.unread if one.event == entry.event), None)
+    if oldest is None or (entry.until is not None and oldest.at > entry.until):
+        return None
+    value = state.store.get(_signals_key(journal, oldest), _SIGNAL_VALUE)
+    state.store.put(_signals_key(journal, oldest), None)
+    others = tuple(one for one in signals.unread if one != oldest)
+    state.store.put(_signals_key(journal), replace(signals, unread=others))
+    return value
+
+
+def drop_signals(state: State, journal: Journal) -> None:
+    if (signals := signals_of(state, journal)) is not _NO_SIGNALS:
+        for unread in (*signals.unread, None):
+            state.store.put(_signals_key(journal, unread), None)
+
+
+def _signals_key(journal: Journal, unread: UnreadSignal | None = None) -> bytes:
+    key = keys.signals(journal.queue, journal.number)
+    return key if unread is None else key + unread.number.to_bytes(8)
+
+
+def _digest(signal_id: str) -> bytes:
+    return blake2b(signal_id.encode(), digest_size=12).digest()

@@ -10,8 +10,7 @@ from pipeline_state.commands.admin.filters import Matcher, error_type_of
 from pipeline_state.commands.admin.flows import journal_page
 from pipeline_state.commands.admin.waits import MOST_NAMED, held_by, is_dead_holder, waits_of
 from pipeline_state.commands.admin.walk import Walk, newest_first
-from pipeline_state.commands.flows.unread import signals_of
-from pipeline_state.model.journals import journal_of
+from pipeline_state.model.journals import journal_of, signals_of
 from pipeline_state.model.receipts import is_rejected
 from pipeline_state.model.views import job_view, live_view
 from pipeline_state.records.answers import (

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from pipeline_state.commands.flows.entries import record_about, record_entry
 from pipeline_state.commands.flows.members import launched_among, part_at, send_link
-from pipeline_state.commands.flows.unread import drop_signals
 from pipeline_state.model import journals
 from pipeline_state.model.evolve import is_removed_by
 from pipeline_state.model.journals import Members
@@ -72,7 +71,7 @@ def remove_some(recorder: Recorder, journal: Journal) -> None:
             return
         state.save_indexed(key, stored, None)
         recorder.spend(FACT_BYTES // 4 + len(stored.entry.result or b""))
-    drop_signals(state, journal)
+    journals.drop_signals(state, journal)
     state.save_indexed(keys.journal(journal.queue, journal.number), journal, None)
 
 

@@ -3,9 +3,9 @@
 from msgspec import DecodeError, Raw, json
 
 from pipeline_state.commands.flows.entries import record_about
-from pipeline_state.commands.flows.unread import has_accepted, keep_signal, signals_of
 from pipeline_state.commands.flows.waking import wake_flow_of
 from pipeline_state.model import journals
+from pipeline_state.model.journals import has_accepted, keep_signal, signals_of
 from pipeline_state.model.recorder import Recorder
 from pipeline_state.model.state import State
 from pipeline_state.records.commands import Origin, Signal

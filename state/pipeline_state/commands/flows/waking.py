@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline_state.commands.flows.entries import record_entry
-from pipeline_state.commands.flows.unread import take_signal
 from pipeline_state.model import journals
 from pipeline_state.model.blame import JobSubject, blame
+from pipeline_state.model.journals import take_signal
 from pipeline_state.model.recorder import Recorder
 from pipeline_state.records.commands import Deadline
 from pipeline_state.records.flows import Entry
