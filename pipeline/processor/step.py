@@ -56,26 +56,41 @@ class Stepper:
         self._host, self._writer, self._replica = host, writer, replica
         self._router = Router(shard, host, engine)
         self._addresser = Addresser(host.codec, host.topics, shard)
-        self._first_feed = self._hurry_until = 0
-        self._open_until: int | None = None  # set while a step lingers
+        self._first_feed = self._hurry_until = self._linger_until = 0
+        self._lingering: Effects | None = None  # of a step that is still open
         self._changed_records, self._counted_since = 0, engine.now()
 
     def step(self, now: int, step_bytes: int, linger_ms: int) -> Effects | None:
-        """Reads input, and commits what follows from it. None if it stays open for the next call.
-
-        The store may trail Kafka and never leads it, and nobody is told of what has not committed.
-        """
+        """Reads input, and commits what follows from it. None if it stays open for the next call."""
         engine, host = self.engine, self._host
         step_bytes //= _HASTE if now < self._hurry_until else 1
-        if self._open_until is None:
+        lingering, self._lingering = self._lingering, None
+        if lingering is None:
             consult(engine, engine.begin(now, host.policies(), host.deliverable(), step_bytes), host)
+            self._linger_until = min(now + linger_ms, self.checkpoint.at + CHECKPOINT_EVERY_MS)
+        elif now < self._linger_until:
+            engine.resume(lingering, now, host.deliverable())
+        else:
+            return self._commit(lingering)
         self._read_input(step_bytes)
         effects = engine.finish()
-        open_until, self._open_until = self._open_until or now + linger_ms, None
-        if now < open_until and self._may_linger(effects, now):
-            self._open_until = open_until
-            engine.resume(effects, host.deliverable())
+        # Only a new step fires timers, and it must do so before it reads input.
+        if (due_at := engine.next_step_at()) is not None:
+            self._linger_until = min(self._linger_until, due_at)
+        if engine.now() < self._linger_until and self._may_linger(effects):
+            self._lingering = effects
             return None
+        return self._commit(effects)
+
+    def next_step_at(self) -> int | None:
+        """When there is work for a step even if nothing more is fetched."""
+        own_at = self.engine.next_step_at() if self._lingering is None else self._linger_until
+        times = (own_at, self.inbox.due_at(), self._router.schema_wait.due_at)
+        return min((at for at in times if at is not None), default=None)
+
+    def _commit(self, effects: Effects) -> Effects:
+        """The store may trail Kafka and never leads it, and nobody is told of what has not committed."""
+        engine, host = self.engine, self._host
         if (changes := engine.changes()) or self._needs_commit(effects):
             checkpoint = self._next_checkpoint(effects)
             changes.append((keys.CHECKPOINT, msgpack.encode(checkpoint)))
@@ -92,11 +107,6 @@ class Stepper:
         self._router.forwards.clear()
         self._shrink_if_quiet(len(changes))
         return effects
-
-    def next_step_at(self) -> int | None:
-        """When there is work for a step even if nothing more is fetched."""
-        times = (self.engine.next_step_at(), self.inbox.due_at(), self._router.schema_wait.due_at)
-        return min((at for at in (*times, self._open_until) if at is not None), default=None)
 
     def _read_input(self, step_bytes: int) -> None:
         self._read(self.inbox.foremost)
@@ -138,12 +148,9 @@ class Stepper:
                 self.engine.shrink()
             self._changed_records, self._counted_since = 0, now
 
-    def _may_linger(self, effects: Effects, now: int) -> bool:
-        if not 0 < len(effects.facts) <= _MOST_LINGERING_FACTS or self.must_commit or self._router.forwards:
-            return False
-        # Only a new step fires timers.
-        due_at = self.engine.next_step_at()
-        return effects.only_tell_of_runs() and (due_at is None or due_at > max(now, self.engine.now()))
+    def _may_linger(self, effects: Effects) -> bool:
+        is_small = 0 < len(effects.facts) <= _MOST_LINGERING_FACTS
+        return is_small and effects.only_tell_of_runs() and not (self.must_commit or self._router.forwards)
 
     def _needs_commit(self, effects: Effects) -> bool:
         return bool(

@@ -218,8 +218,12 @@ class Engine:
         effects, recorder.effects, recorder.deliverable = recorder.effects, Effects(), {}
         return effects
 
-    def resume(self, effects: Effects, deliverable: Mapping[str, int]) -> None:
-        """Takes back what `finish` handed over, unsent, so that the step can take more input."""
+    def resume(self, effects: Effects, now: int, deliverable: Mapping[str, int]) -> None:
+        """Takes back what `finish` handed over, unsent, so that the step can take more input.
+
+        It fires no timer, so `now` must be before `next_step_at`.
+        """
+        self.recorder.now = max(self.recorder.now, now)
         self.recorder.effects, self.recorder.deliverable = effects, deliverable
         self._answers.clear()
         self._keeper.begin_step()

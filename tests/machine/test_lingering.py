@@ -3,9 +3,9 @@
 import pytest
 
 from pipeline.processor.machine import ShardMachine
-from pipeline.processor.step import LINGER_MS
+from pipeline.processor.step import CHECKPOINT_EVERY_MS, LINGER_MS
 from pipeline.testing.shard import TOPICS, LocalShard
-from pipeline_state.records.commands import Enqueue, Outcome, ReplyTo, Report, Request
+from pipeline_state.records.commands import Control, Enqueue, Outcome, ReplyTo, Report, Request
 
 
 class LingeringShard(LocalShard):
@@ -80,3 +80,31 @@ def test_a_shard_that_closes_with_a_step_open_reads_its_input_again():
     shard.end_first()
     shard.machine.close()
     assert [fact.fact for fact in shard.step().facts] == ["completed"]
+
+
+def test_a_job_that_falls_due_during_an_open_step_keeps_its_place_in_its_line():
+    shard = LingeringShard(Enqueue(id="delayed", type="work", key="k", delay_ms=10))
+    shard.end_first()
+    shard.now += 15
+    assert shard.advance_once(TOPICS.enqueue, Enqueue(type="work", key="k")) == (["completed"], 0)
+    assert [job.job_id for _, _, offer in shard.step().offers for job in offer.jobs] == ["delayed"]
+
+
+def test_a_step_that_was_left_open_through_a_stall_does_not_go_by_its_old_time():
+    shard = LingeringShard()
+    shard.end_first()
+    shard.append(
+        TOPICS.control, shard.codec.encode(Control("r", "pause_queue", '{"queue": "default"}', 1_000, 0))
+    )
+    shard.now += 5_000
+    assert shard.advance_once() == (["completed"], 0)
+    shard.step()
+    assert not shard.state.queues["default"].paused
+
+
+def test_an_open_step_ends_when_the_routine_checkpoint_is_due():
+    shard = LingeringShard()
+    shard.now += CHECKPOINT_EVERY_MS - 5
+    assert shard.end_first() == (None, 5)
+    shard.now += 5
+    assert shard.advance_once()[0] == ["completed"]
