@@ -318,6 +318,10 @@ class Engine:
         self, jobs: list[Enqueue], source_of: Callable[[int], tuple[Origin, int | None]]
     ) -> Questions:
         """`source_of` gives a job's record, and its place there if that holds a bulk."""
+        if len(jobs) > 1:
+            self._do(
+                FAST_PATH, self.state.read_ahead, jobs[0].queue or "", (job.id for job in jobs if job.id)
+            )
         index = 0
         while index < len(jobs):
             yield from self._carry_out(jobs[index], *source_of(index))

@@ -17,6 +17,7 @@ from pipeline_state.records.lifecycle import FINISHED
 from pipeline_state.rules.waiting import decide_time
 from pipeline_state.store import keys
 from pipeline_state.store.indexes import number_and_rest
+from pipeline_state.store.store import READ_AHEAD_AT
 
 _TIMER_BYTES = FACT_BYTES // 2  # what one counts for in a step
 
@@ -29,10 +30,11 @@ def next_timer_at(state: State) -> int | None:
 def expire_receipts(recorder: Recorder) -> None:
     """Does what `fire` would for the receipts at the front of the timers, which most timers are."""
     state, due_before = recorder.state, (recorder.now + 1).to_bytes(8)
+    front = state.store.head(keys.TIMERS).front()
     positions: list[bytes] = []
-    for position in islice(
-        state.store.head(keys.TIMERS).front(), max(0, recorder.room_bytes // _TIMER_BYTES)
-    ):
+    for count, position in enumerate(islice(front, max(0, recorder.room_bytes // _TIMER_BYTES))):
+        if count in READ_AHEAD_AT:
+            state.store.read_ahead(later[8:] for later in front[count : 2 * count] if later < due_before)
         if position >= due_before or not state.is_lone_receipt(position[8:]):
             break
         positions.append(position)

@@ -1,5 +1,7 @@
 """Everything that a shard knows, by name."""
 
+from collections.abc import Iterable
+
 from msgspec.msgpack import Decoder
 from msgspec.structs import replace
 
@@ -50,6 +52,11 @@ class State:
         if not isinstance(entry, Job):
             raise BrokenInvariant(f"queue {queue!r} refers to job {job_id!r}, which it does not have")
         return entry
+
+    def read_ahead(self, queue: str, job_ids: Iterable[str]) -> None:
+        """Makes it cheaper to ask for these ids next."""
+        prefix = keys.job(queue, "")
+        self.store.read_ahead(prefix + job_id.encode() for job_id in job_ids)
 
     def payload(self, job: Job) -> bytes | None:
         return self.store.get(keys.payload(job.queue, job.id), _PAYLOAD) if job.payload_apart else job.payload

@@ -1,6 +1,7 @@
 """The workers of each queue, and the tokens that they hold."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +45,10 @@ class CrewMember:
         if self.report is None:  # restored and not yet heard from, or a run in an open queue
             return self.reported_at > 0 and now - self.reported_at < self.lease_ms
         return now - self.reported_at < min(DEMAND_LAPSES_MS, self.lease_ms)
+
+    def job_ids(self, numbers: Iterable[int]) -> Iterator[str]:
+        """The jobs of those of the tokens that it holds."""
+        return (grant.tokens[number].job_id for number in numbers if (grant := self.tokens.get(number)))
 
     def waits_its_turn(self, number: int) -> bool:
         """Whether a token stands behind one that is still out, and so cannot have started."""

@@ -18,6 +18,8 @@ class DiskFailure(OutsideFailure):
 class Disk(Protocol):
     def get(self, key: bytes) -> bytes | None: ...
 
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]: ...
+
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
         """Keys from `start` up to but not including `stop`, in order, with their values."""
 
@@ -40,6 +42,9 @@ class MemoryDisk:
 
     def get(self, key: bytes) -> bytes | None:
         return self.values.get(key)
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return [self.get(key) for key in keys]
 
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
         for index in range(bisect_left(self._keys, start), bisect_left(self._keys, stop)):

@@ -40,6 +40,13 @@ class RocksDisk:
             raise DiskFailure(f"cannot read the store: {error}") from error
         return value
 
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        try:
+            values: list[bytes | None] = self._db.get(keys)
+        except Exception as error:
+            raise DiskFailure(f"cannot read the store: {error}") from error
+        return values
+
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
         # The bound keeps a seek from crossing deleted keys beyond it. The iterator does not own
         # the bound, so `options` must live as long as this generator does.
@@ -114,6 +121,7 @@ def _options() -> Options:
     tables.set_index_type(BlockBasedIndexType.two_level_index_search())
     tables.set_partition_filters(True)
     tables.set_cache_index_and_filter_blocks(True)
+    tables.set_pin_l0_filter_and_index_blocks_in_cache(True)
     options = Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)

@@ -22,6 +22,8 @@ T = TypeVar("T")
 RECENT_BYTES = 6 * 2**20
 _RECORD_OVERHEAD_BYTES = 384  # of its objects and its place in a dict, so that small records count in full
 _SELDOM_READ = frozenset((type(None), Receipt, Schedule, ScheduleAddress))  # they would push out the jobs
+# A reader that has come so far reads as many ahead, and so at most doubles its work if it then stops.
+READ_AHEAD_AT = frozenset(2**power for power in range(3, 11))
 _UNKNOWN: Any = object()
 
 
@@ -33,6 +35,7 @@ class Store:
         self._recent: dict[bytes, Any] = {}
         self._older: dict[bytes, Any] = {}
         self._absent: set[bytes] = set()  # keys that were not found since the last flush
+        self._ahead: dict[bytes, bytes | None] = {}  # as the disk has them, until the next flush
         self._recent_bytes = 0
         self._entries: defaultdict[bytes, dict[bytes, bool]] = defaultdict(dict)
         self._heads: dict[bytes, Head] = {}
@@ -45,7 +48,7 @@ class Store:
             return record
         if key in self._absent:
             return None
-        if (value := self._disk.get(key)) is None:
+        if (value := self._read(key)) is None:
             record = None
             self._absent.add(key)
         else:
@@ -59,10 +62,24 @@ class Store:
         """As `get`, for a record that will not be read again."""
         if key in self._records:
             return self.get(key, decoder)
-        return None if (value := self._disk.get(key)) is None else decoder.decode(value)
+        return None if (value := self._read(key)) is None else decoder.decode(value)
 
     def has(self, key: bytes) -> bool:
-        return self._records[key] is not None if key in self._records else self._disk.get(key) is not None
+        return self._records[key] is not None if key in self._records else self._read(key) is not None
+
+    def read_ahead(self, keys: Iterator[bytes]) -> None:
+        """Reads records that are about to be asked for, since the disk takes half as long for many at once.
+
+        If the first is in memory, it takes that to hold for the rest.
+        """
+        if (
+            (first := next(keys, None))
+            and first not in self._recent
+            and first not in self._older
+            and first not in self._records
+        ):
+            wanted = [first, *keys]
+            self._ahead = dict(zip(wanted, self._disk.get_many(wanted), strict=True))
 
     def put(self, key: bytes, record: object | None) -> None:
         """Sets a primary record, or deletes it. It is encoded when the step ends, so it may still change."""
@@ -162,12 +179,17 @@ class Store:
             self._age()
         self._records.clear()
         self._absent.clear()
+        self._ahead.clear()
         self._entries.clear()
 
     def shrink(self) -> None:
         """Frees the decoded records, and the disk's own memory. Call it between steps."""
         self._recent, self._older, self._absent, self._recent_bytes = {}, {}, set(), 0
         self._disk.shrink()
+
+    def _read(self, key: bytes) -> bytes | None:
+        value: bytes | None = self._ahead.pop(key, _UNKNOWN)
+        return self._disk.get(key) if value is _UNKNOWN else value
 
     def _age(self) -> None:
         self._older = self._recent if self._recent_bytes < 2 * RECENT_BYTES else {}

@@ -13,7 +13,9 @@ from pipeline_state.records.jobs import Job
 from pipeline_state.records.priorities import BUCKETS, bucket_of
 from pipeline_state.rules.waiting import has_expired
 from pipeline_state.store import keys
+from pipeline_state.store.head import REFILL
 from pipeline_state.store.indexes import COHORT_ID_BYTES, LANES, id_in_lane, is_suspect
+from pipeline_state.store.store import READ_AHEAD_AT
 
 
 class Backlog:
@@ -24,6 +26,7 @@ class Backlog:
         self._crew = recorder.state.crews.of(queue)
         self.holds: dict[str, tuple[Hold, ...]] = {}  # by job id: for the tokens of the jobs that were taken
         self._last_id: str | None = None
+        self._taken = 0
         head = recorder.state.store.head
         self._lanes = {
             bucket: (head(keys.lane(queue, bucket, False)), head(keys.lane(queue, bucket, True)))
@@ -47,6 +50,9 @@ class Backlog:
                     lane, position = suspected, rival
                 if position is None:
                     break
+                self._taken += 1
+                if (count := self._taken % REFILL) in READ_AHEAD_AT:
+                    self._state.read_ahead(self._queue, map(id_in_lane, lane.front()[:count]))
                 job = self._offerable(position)
                 if job is not None and lane is suspected and not to_start_now:
                     return None

@@ -63,6 +63,8 @@ def read_report(recorder: Recorder, report: Report, at: int, refusal: Rejection 
         note_running(recorder, crew, worker, running)
     if report.writes or report.reads:
         _serve_flows(recorder, worker, report, at)
+    if len(report.outcomes) > 1:
+        state.read_ahead(report.queue, worker.job_ids(outcome.token for outcome in report.outcomes))
     settle_all(recorder, crew, worker, report.outcomes)
     _release_unlisted(recorder, crew, worker, report)
     _note_demand(worker, report, wanted=refusal is None and not report.leaving)
