@@ -7,6 +7,7 @@ the floor and is not listed as held, and no job runs twice for it.
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 from math import ceil, inf
 
 from pipeline.worker.protocol.journals import OnStored, Reads, Writes
@@ -149,7 +150,7 @@ class Session:
             free_slots=free_slots,
             prefetch=prefetch,
             prefetch_bytes=prefetch_bytes,
-            held=_ranges(self.runs.keys() | {outcome.token for outcome in self.outcomes}),
+            held=_ranges([*self.runs, *(outcome.token for outcome in self.outcomes)]),
             stopping=[token for token, run in self.runs.items() if run.stop_reason],
             running=list(self.running_news.values()),
             outcomes=outcomes,
@@ -270,7 +271,9 @@ def _text_bytes(*texts: str | None) -> int:
     return sum(len(text) if text.isascii() else len(text.encode()) for text in texts if text)
 
 
-def _ranges(tokens: set[int]) -> list[TokenRange]:
-    firsts = sorted(token for token in tokens if token - 1 not in tokens)
-    lasts = sorted(token for token in tokens if token + 1 not in tokens)
-    return [TokenRange(first, last) for first, last in zip(firsts, lasts, strict=True)]
+def _ranges(tokens: list[int]) -> list[TokenRange]:
+    """Covers the tokens, which may repeat, with as few ranges as can be."""
+    tokens.sort()
+    gaps = [(last, first) for last, first in pairwise(tokens) if first - last > 1]
+    firsts, lasts = tokens[:1] + [first for _, first in gaps], [last for last, _ in gaps] + tokens[-1:]
+    return list(map(TokenRange, firsts, lasts))

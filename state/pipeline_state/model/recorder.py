@@ -20,7 +20,7 @@ from pipeline_state.records.messages import JobView
 from pipeline_state.records.rejections import Rejection
 from pipeline_state.store import keys
 
-STEP_BYTES = 8 * 1024 * 1024
+STEP_BYTES = 4 * 1024 * 1024
 # What a fact counts for, besides its payload. This also bounds a step in records.
 FACT_BYTES = 1024
 
