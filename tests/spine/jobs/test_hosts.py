@@ -212,8 +212,10 @@ def test_a_signal_handler_enqueues_wherever_it_interrupts_an_enqueue(python):
             setattr(owner, name, interrupted)
 
         signal.signal(signal.SIGUSR1, lambda *_: print(double.enqueue(1).result(30)))
-        for name in ("new_producer", "trace_headers", "Request"):  # connecting, sending and asking
-            interrupt_once(kafka_link, name)
+        connecting, sending = (kafka_link, "new_producer"), (kafka_link, "trace_headers")
+        asking = (kafka_link.Question, "as_request")
+        for place in (connecting, sending, asking):
+            interrupt_once(*place)
             print(double.enqueue(2).result(60))
     """
     assert python(script) == ["2", "4"] * 3
