@@ -69,16 +69,19 @@ class Backlog:
 
         Pay for each before taking the next.
         """
-        for job_id in self._ids_behind(first) if self._ends_with_its_success(first) else ():
+        if not self._ends_with_its_success(first):
+            return
+        charges, bucket = self._line_charges(first), bucket_of(first.priority)
+        for job_id in self._ids_behind(first):
             self._last_id = job_id
             job = self._state.known_job(self._queue, job_id)
             if (
                 job.state != "ready"
                 or job.id in self._crew.out
                 or job.key != first.key
-                or bucket_of(job.priority) != bucket_of(first.priority)
+                or bucket_of(job.priority) != bucket
                 or has_expired(job, self._now)
-                or charges_of(self._state.policies, job) != self._line_charges(first)
+                or charges_of(self._state.policies, job) != charges
                 or not self._ends_with_its_success(job)
             ):
                 return
@@ -99,8 +102,9 @@ class Backlog:
         return charges_of(self._state.policies, first) if first.key is None else []
 
     def _ids_behind(self, first: Job) -> Iterator[str]:
-        line = None if first.key is None else line_of(self._state, self._queue, first.key)
-        if first.key is not None and first.turn is not None and line is not None and line.followers:
+        if first.key is None or first.turn is None:
+            return
+        if (line := line_of(self._state, self._queue, first.key)) is not None and line.followers:
             yield from ids_behind(self._state, self._queue, first.key, first.turn)
 
     def _ends_with_its_success(self, job: Job) -> bool:
