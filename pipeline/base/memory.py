@@ -1,6 +1,7 @@
 """Returns freed memory to the system. By itself, glibc keeps whatever lies below a block that is in use."""
 
 import ctypes
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -11,8 +12,11 @@ _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def use_one_heap() -> None:
-    """Has the threads that start from now on share the main heap, the only one whose top can be trimmed."""
-    if (set_option := _from_glibc("mallopt")) is not None:
+    """Has the threads that start from now on share the main heap, the only one whose top can be trimmed.
+
+    A number of heaps that the environment sets is kept.
+    """
+    if "MALLOC_ARENA_MAX" not in os.environ and (set_option := _from_glibc("mallopt")) is not None:
         set_option(_M_ARENA_MAX, 1)
 
 

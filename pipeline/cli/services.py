@@ -12,6 +12,7 @@ from pydantic import ByteSize, TypeAdapter
 
 from pipeline.base.durations import to_milliseconds
 from pipeline.base.errors import invalid_option
+from pipeline.base.memory import use_one_heap
 from pipeline.cli.flags import ENVIRONMENT, TEXT_LOGS, Logs, Port, Switch, Target, UsageError, names, usage
 from pipeline.cli.project import app_path
 from pipeline.cli.signals import exit_at_once, leave_init_behind, limit_exit, stop_on_signal
@@ -70,7 +71,6 @@ def processor(
 
 def run_processor(service: "Processor", stop: threading.Event) -> None:
     """Runs a processor that has this process to itself."""
-    from pipeline.base.memory import use_one_heap
     from pipeline.kafka.patience import Patience
 
     # A step allocates many short-lived records with no cycles, which the collector would walk in vain.
@@ -152,6 +152,7 @@ def worker(
             burst=burst,
             app_path=app,
         )
+    use_one_heap()
     loaded = load_app(app)
     loaded._configure(**target.overrides())
     service = Worker(loaded, options)
