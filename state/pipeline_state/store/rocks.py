@@ -21,6 +21,7 @@ MEBIBYTE = 1024 * 1024
 _BLOCK_CACHE_BYTES = 16 * MEBIBYTE
 _BLOCK_CACHE = Cache(_BLOCK_CACHE_BYTES)  # one for the process, so that memory does not grow with shards
 _LEAST_SHRUNK_BYTES = MEBIBYTE // 4  # so that a trickle does not make a file every few seconds
+_BACKGROUND_WORK = ("rocksdb.num-immutable-mem-table", "rocksdb.num-running-compactions")
 
 
 class RocksDisk:
@@ -28,6 +29,7 @@ class RocksDisk:
 
     def __init__(self, path: Path) -> None:
         self._written_bytes = 0  # since it last shrank
+        self._has_filled_cache = True  # opening it reads indexes and filters, and may flush and compact
         try:
             self._db: Any = Rdict(str(path), _options())
         except Exception as error:
@@ -96,15 +98,17 @@ class RocksDisk:
             raise DiskFailure(f"cannot write the store: {error}") from error
 
     def shrink(self) -> None:
-        if self._written_bytes < _LEAST_SHRUNK_BYTES:
-            return
-        self._written_bytes = 0
+        """Flushes the write buffer. A later call empties the cache, which flushing and compacting fill."""
         try:
-            self._db.flush(wait=False)
+            if self._written_bytes >= _LEAST_SHRUNK_BYTES:
+                self._written_bytes, self._has_filled_cache = 0, True
+                self._db.flush(wait=False)
+            elif self._has_filled_cache and not any(map(self._db.property_int_value, _BACKGROUND_WORK)):
+                self._has_filled_cache = False  # only once, since busy shards share the cache
+                _BLOCK_CACHE.set_capacity(0)
+                _BLOCK_CACHE.set_capacity(_BLOCK_CACHE_BYTES)
         except Exception as error:
             raise DiskFailure(f"cannot write the store: {error}") from error
-        _BLOCK_CACHE.set_capacity(0)
-        _BLOCK_CACHE.set_capacity(_BLOCK_CACHE_BYTES)
 
     def close(self) -> None:
         try:
@@ -121,7 +125,6 @@ def _options() -> Options:
     tables.set_index_type(BlockBasedIndexType.two_level_index_search())
     tables.set_partition_filters(True)
     tables.set_cache_index_and_filter_blocks(True)
-    tables.set_pin_l0_filter_and_index_blocks_in_cache(True)
     options = Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)
