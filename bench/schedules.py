@@ -15,23 +15,37 @@ from bench.trials import Figures
 from pipeline import App
 from pipeline.wire.topics import home_shard
 
+_NEW_YEAR = "0 9 1 1 *"
 _TIMED_PUTS = 300
 _PUTS_AT_ONCE = 2000
 _SLOWEST_PUTS_PER_SECOND = 1000  # of a load, which must end before the tick
 
 
 def waiting(count: int) -> Figures:
-    """The median put and the processor's memory with none, with a quarter of `count`, and with all."""
+    """The median put and the processor's memory with none, with a quarter of `count`, and with all.
+
+    It measures with none twice: when new, and once a quarter have come and gone, as any work takes memory.
+    """
     figures: Figures = {}
+    quarter, rest = range(count // 4), range(count // 4, count)
     with Ours(0) as rig, closing(rig.client()) as app:
-        _put_ms(app)  # it warms up both sides
-        for loaded, total in ((0, 0), (0, count // 4), (count // 4, count)):
-            _load(rig, app, range(loaded, total), "0 9 1 1 *")
-            figures[f"put ms with {total:,}"] = _put_ms(app)
+
+        def measure(when: str) -> None:
+            figures[f"put ms {when}"] = _put_ms(app)
             rig.await_shrinking()
-            figures[f"MB with {total:,}"] = rig.processor_megabytes()
+            figures[f"MB {when}"] = rig.processor_megabytes()
+
+        _put_ms(app)  # it warms up both sides
+        measure("when new")
+        _load(rig, app, quarter, _NEW_YEAR)
+        _load(rig, app, quarter, None)
+        measure("with none")
+        for numbers in (quarter, rest):
+            _load(rig, app, numbers, _NEW_YEAR)
+            measure(f"with {numbers.stop:,}")
         rig.stop_processor()
         rig.start_processor()
+        rig.await_shrinking()
         return figures | {"MB after a restart": rig.processor_megabytes()}
 
 
@@ -67,23 +81,28 @@ def _put_ms(app: App) -> float:
     names, seconds = [f"timed-{number}" for number in range(_TIMED_PUTS)], []
     for name in names:
         began = time.perf_counter()
-        app.schedules.put(name, app.prepare("noop"), cron="0 9 1 1 *")
+        app.schedules.put(name, app.prepare("noop"), cron=_NEW_YEAR)
         seconds.append(time.perf_counter() - began)
     for name in names:
         app.schedules.delete(name)
     return statistics.median(seconds) * 1000
 
 
-def _load(rig: Ours, app: App, numbers: range, cron: str) -> None:
-    """Puts a schedule for each number, as JSON records. It waits for each lot, so no input piles up."""
+def _load(rig: Ours, app: App, numbers: range, cron: str | None) -> None:
+    """Puts a schedule for each number, as JSON records, or with no `cron` deletes it.
+
+    It waits for each lot, so no input piles up.
+    """
     producer = Producer({"bootstrap.servers": shared_broker().address})
     for start in range(0, len(numbers), _PUTS_AT_ONCE):
         last_names = {}
         for number in numbers[start : start + _PUTS_AT_ONCE]:
             name, job = f"user-{number}", {"type": "noop", "payload": {"job": argument(number)}}
-            record = json.dumps({"schedule": name, "action": "put", "cron": cron, "job": job})
+            change = {"action": "put", "cron": cron, "job": job} if cron else {"action": "delete"}
             last_names[shard := home_shard(name, SHARDS)] = name
-            producer.produce(f"{rig.namespace}.enqueue", record, partition=shard)
+            producer.produce(
+                f"{rig.namespace}.enqueue", json.dumps({"schedule": name} | change), partition=shard
+            )
         producer.flush()
-        if not all(map(app.schedules.get, last_names.values())):
-            raise RuntimeError("A put was rejected.")
+        if any(bool(app.schedules.get(name)) != bool(cron) for name in last_names.values()):
+            raise RuntimeError("A change of a schedule was rejected.")
