@@ -1,6 +1,10 @@
 """How a flow's writes and page reads travel in reports."""
 
-from pipeline_state.records.commands import EntryWrite, JournalRead, Outcome
+import pytest
+
+from pipeline.kafka.layout import LEAST_SIZE_BYTES
+from pipeline.wire.codec import Codec
+from pipeline_state.records.commands import EntryWrite, Failure, JournalRead, Outcome
 from pipeline_state.records.flows import Entry, JournalPage
 from pipeline_state.records.messages import Notice
 from tests.worker.offers import LEASE_MS, Core, job, outcomes, tokens
@@ -83,6 +87,18 @@ def test_large_writes_go_in_several_reports_and_no_outcome_overtakes_them():
         (["b"], []),
         (["c"], [(1, "completed")]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("sort", "error"), [("suspended", None), ("failed", Failure("JobFailed", "all did"))]
+)
+def test_the_entries_that_outcomes_name_count_towards_a_reports_size(sort, error):
+    core, entries = Core(slots=40), tuple(f"{number:080}" for number in range(1000))
+    for run in core.offer(0, *(job(token, journal=EMPTY) for token in range(1, 41))):
+        core.slots.finish(run, Outcome(run.job.token, sort, 1, 2, error=error, entries=entries), 0)
+    reports = list(iter(lambda: core.reports(1).get("a"), None))
+    assert sum(len(report.outcomes) for report in reports) == 40
+    assert max(len(Codec().encode(report)) for report in reports) < LEAST_SIZE_BYTES
 
 
 def test_that_a_step_has_begun_is_told_only_if_it_lasts_or_its_run_ends():

@@ -259,6 +259,8 @@ def _ends_turn(outcome: Outcome) -> bool:
 
 def _size_bytes(outcome: Outcome) -> int:
     size_bytes = 32 + len(outcome.result or b"")
+    if outcome.entries:
+        size_bytes += _text_bytes(*outcome.entries) + 2 * len(outcome.entries)  # each has its length
     if (error := outcome.error) is not None:
         return size_bytes + _text_bytes(error.type, error.message, error.trace)
     if outcome.reason or outcome.progress or outcome.budget:
