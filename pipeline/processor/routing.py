@@ -169,7 +169,11 @@ class Router:
 
     def _read(self, record: Incoming, parked_as: int | None) -> Command:
         limit = self._engine.policies().policies.limits.max_message_bytes + _ENVELOPE_BYTES
-        if (size := len(record.value or b"")) > limit and record.topic != self._topics.forwarded:
+        # What a processor wrote was within the limit of its time, and nobody would send it again.
+        if (size := len(record.value or b"")) > limit and record.topic not in (
+            self._topics.forwarded,
+            self._topics.links,
+        ):
             raise Unreadable(
                 f"The record has {size:,} bytes, and {limit:,} is the most. "
                 "Send less, or raise max_message_bytes."

@@ -219,3 +219,23 @@ def test_a_flow_that_is_offered_with_no_journal_is_put_off_at_no_cost(app):
     app.flow("flow")(lambda: ran.append(True))
     outcome = Executor(app._catalog, None).execute(Run(OfferedJob(1, "id", "flow", 0, 0, 0), "default", 0))
     assert (outcome.outcome, "Upgrade the processors" in outcome.reason, ran) == ("snoozed", True, [])
+
+
+def test_a_child_that_outgrows_a_lowered_limit_while_it_waits_for_room_fails_its_flow(app, tmp_path):
+    def policies(most_bytes):
+        limits = f"[limits]\nmax_message_bytes = {most_bytes}\nmax_payload_bytes = {most_bytes}\n"
+        (file := tmp_path / "pipeline.toml").write_text(
+            f'{limits}[[queues]]\nname = "full"\nmax_queue_depth = 1\n'
+        )
+        return file
+
+    child = app.prepare("one", "x" * 2_000_000, queue="full")
+    flow = app.flow("flow")(lambda: current_flow().start("large", child).result())
+    with Harness(app, policies(4 * 2**20)) as jobs:
+        app.enqueue("one", queue="full", delay="1h")
+        handle = flow.enqueue()
+        jobs.drain()
+        jobs.apply(policies(2**20))
+        jobs.advance("1m")
+        jobs.drain(raise_errors=False)
+        assert [error.type for error in handle.status().errors] == ["PayloadTooLarge"]
