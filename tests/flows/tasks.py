@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -64,6 +65,12 @@ def crashes() -> None:
 @crashes.rollback
 def undo_crash() -> None:
     note("rollback", current_flow().step("kept", mark, "again"), current_flow().begun("fatal"))
+
+
+@app.flow("loses_a_thread")
+def loses_a_thread() -> None:
+    sys.modules["__main__"].Update = None  # so the thread that passes on the next entry raises
+    current_flow().sleep("nap", "1s")
 
 
 def wait_for_file(name: str) -> int:

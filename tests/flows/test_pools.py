@@ -47,6 +47,13 @@ def test_a_step_that_crashes_its_process_has_begun_and_earlier_ones_are_kept(
     assert (trail(tmp_path, "step"), trail(tmp_path, "rollback")) == (["kept"], ["kept True"])
 
 
+def test_a_child_that_loses_its_journals_thread_fails_the_attempt_and_is_replaced(app, queue, start_worker):
+    start_worker("--pool", "processes")
+    with pytest.raises(JobFailed, match="ChildCrashed"):
+        app.enqueue("loses_a_thread", queue=queue, max_attempts=1).result(PATIENCE_SECONDS)
+    assert app.enqueue("double", {"value": 2}, queue=queue).result(PATIENCE_SECONDS) == 4
+
+
 @BOTH_POOLS
 def test_a_worker_that_stops_in_a_step_hands_the_flow_back_with_its_journal(
     app, queue, start_worker, tmp_path, pool

@@ -74,14 +74,14 @@ class _Child:
 
     def serve(self) -> None:
         setup = msgpack.decode(self._pipe.recv_bytes(), type=Setup)
-        start_thread("progress", self._pass_on_progress, log_failure)
+        start_thread("progress", self._pass_on_progress, _exit_for)
         try:
             app, executor = _start(setup, self._write)
         except Exception as error:
             self._send(Update(str(error) if isinstance(error, PipelineError) else failure_of(error).trace))
             return
         if app._catalog.flows():
-            start_thread("journal", self._pass_on_writes, log_failure)
+            start_thread("journal", self._pass_on_writes, _exit_for)
         signal.signal(STOP_SIGNAL, self._stop)
         self._send(Update(process_id=os.getpid()))
         while message := self._pipe.recv_bytes():
@@ -159,6 +159,14 @@ class _Child:
     def _send(self, update: Update) -> None:
         with self._sending:
             self._pipe.send_bytes(msgpack.encode(update))
+
+
+def _exit_for(error: BaseException) -> None:
+    """Ends a child that has lost a thread. The worker fails its run, as after any crash, and replaces it."""
+    try:
+        log_failure(error)
+    finally:
+        os._exit(1)
 
 
 def _start(setup: Setup, writer: RunWriter) -> tuple[App, Executor]:
