@@ -109,7 +109,10 @@ class App:
         entry = schedule_entry(name, job, cron, every, zone, flags)
         warn_if_late(name, is_in_use=self._connection.is_open or running_job_id() is not None)
         if self._catalog.schedules.setdefault(name, entry) is not entry:
-            raise InvalidOption(f"Two schedules have the name {name!r}. Rename one.")
+            raise InvalidOption(
+                f"Two schedules have the name {name!r}. Rename one. To make or replace a schedule "
+                "while the program runs, call app.schedules.put."
+            )
 
     @cached_property
     def schedules(self) -> Schedules:

@@ -77,11 +77,12 @@ def _is_legible(payload: bytes) -> bool:
 def warn_if_late(name: str, *, is_in_use: bool) -> None:
     """An apply imports the app, so it sees what an import declares, even through a factory.
 
-    Any other call is late once the program is at work: if its app `is_in_use`, or in a thread or a coroutine.
+    Any other call is late once the program is at work: if its app `is_in_use`, or in a thread, a coroutine
+    or a web request.
     """
-    if (is_in_use or _is_concurrent()) and not _is_importing():
+    if (is_in_use or _is_concurrent() or _is_in_request()) and not _is_importing():
         log.warning(
-            "app.schedule(%r, ...) was called after start-up, so it does nothing: only `pipeline config "
+            "app.schedule(%r, ...) was called after start-up, so it makes no schedule: only `pipeline config "
             "apply` publishes what is declared. To make a schedule now, call app.schedules.put(%r, ...).",
             *(name, name),
             extra={"event": "late_schedule", "schedule": name},
@@ -94,6 +95,11 @@ def _is_concurrent() -> bool:
     except RuntimeError:
         return threading.current_thread() is not threading.main_thread()
     return True
+
+
+def _is_in_request() -> bool:
+    """A WSGI server may serve on its main thread. Frameworks name this argument as PEP 3333 does."""
+    return any("start_response" in frame.f_code.co_varnames for frame, _ in traceback.walk_stack(None))
 
 
 def _is_importing() -> bool:

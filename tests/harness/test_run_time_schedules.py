@@ -142,3 +142,13 @@ def test_a_declaration_warns_in_a_thread_or_a_coroutine_but_not_in_an_import(
     thread.start()
     thread.join()
     assert [warning.split("'")[1] for warning in warnings(caplog)] == ["awaited", "threaded"]
+
+
+def test_a_declaration_warns_in_a_request_on_the_main_thread_and_a_second_one_points_to_put(app, caplog):
+    def site(environ, start_response):
+        app.schedule("saved", app.digest.prepare(1), every="1h")
+
+    site({}, None)
+    assert [warning.split("'")[1] for warning in warnings(caplog)] == ["saved"]
+    with pytest.raises(InvalidOption, match=r"call app\.schedules\.put"):
+        site({}, None)

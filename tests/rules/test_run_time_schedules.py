@@ -143,6 +143,8 @@ def test_if_an_apply_races_a_put_both_tick_and_the_put_can_be_deleted(shard):
         (put("s", every_ms=1), "from 1 second"),
         (put("s", cron="0 0 30 2 *"), "can never fire"),
         (put("s", cron="@daily", zone="Mars"), "not an IANA time zone"),
+        (put("s", cron="@daily", zone="localtime"), "not the same on every host"),
+        (put("s", cron="@daily", zone="right/UTC"), "not the same on every host"),
         (put("s", b"x" * 65_537, cron="@daily"), "65,536 bytes"),
         (put("s", cron="@daily", options={"ready_at": 1}), "may not have ready_at"),
         (put("s", cron="@daily", options={"idempotency_key": "k"}), "idempotency_key"),

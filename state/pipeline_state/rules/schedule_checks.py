@@ -30,6 +30,8 @@ _ONLY_FOR_A_PUT = tuple(name for name in ScheduleEntry.__struct_fields__ if name
 _ONLY_FOR_ONE_JOB = tuple(
     name for name in Enqueue.__struct_fields__ if name not in ScheduledJob.__struct_fields__
 )
+# A declared schedule may have these, since the first release allowed them.
+_ZONES_OF_A_HOST = ("localtime", "posix", "right/")
 # By what a refused line holds.
 _CURES = {
     "@every": "for an interval, give every in its place, as in every = '90m'",
@@ -63,7 +65,10 @@ def schedule_request_problem(request: ScheduleRequest) -> str | None:
         return "a put needs a job"
     if given := _first_set(job, _ONLY_FOR_ONE_JOB, _BLANK_JOB):
         return f"its job may not have {given}, which does not fit a job that recurs: unset it"
-    return schedule_problem(entry_of(request, job))
+    entry = entry_of(request, job)
+    if entry.zone.startswith(_ZONES_OF_A_HOST):
+        return f"zone {quoted(entry.zone)} is not the same on every host: give one such as 'Europe/Paris'"
+    return schedule_problem(entry)
 
 
 def schedule_warning(entry: ScheduleEntry) -> str | None:
