@@ -243,7 +243,10 @@ def _refuse_losses(form: object, sent: object, encoding: str, path: Path = ()) -
             f"{_field(path)}: a secret would arrive as its mask. Send its name, or its value as text"
         )
     if encoding == JSON and isinstance(form, float) and not math.isfinite(form):
-        raise Misfit(f"{_field(path)}: JSON has no {form}. Use None, or the encoding 'application/msgpack'")
+        raise Misfit(
+            f"{_field(path)}: JSON has no {form}. "
+            "Use None or, in a payload, the encoding 'application/msgpack'"
+        )
     for step, item, sent_item in _side_by_side(form, sent):
         _refuse_losses(item, sent_item, encoding, (*path, step))
 
