@@ -250,6 +250,19 @@ def test_an_ending_cancels_children_waits_for_them_and_then_rolls_back(shard, ki
     assert (shard.state_of("letter", KIDS), shard.job("f").cause) == ("cancelled", "failed_permanently")
     assert (shard.state_of("f"), len(shard.dead_letters)) == ("dead", 1)
 
+    shard.fail_over()
+    assert "its rollback failed" in shard.admin("retry_jobs", filter={"ids": ["f"]}).jobs[0].problem
+    assert_nothing_is_left(shard)
+
+
+def test_a_retry_after_a_rollback_that_succeeded_has_an_empty_journal(shard, kids):
+    flows = FlowWorker(shard, rollback=True)
+    flows.begin()
+    flows.launch("f", "slow", [child("a")])
+    flows.end("f", "failed_permanently")
+    shard.settle()
+    assert list(flows.resume()) == ["slow"]
+    flows.end("f")
     retry(shard)
     assert flows.resume() == {}
     flows.end("f")

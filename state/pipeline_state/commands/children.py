@@ -115,7 +115,8 @@ class Children:
             return True
         state.save(job, job := replace(job, parent=link.parent))
         if job.state in FINISHED:
-            fact = decide_retry(state, job, self._recorder.now, reason="its flow was retried")
+            due_at = job.ready_at if job.started_at is None else 0  # it keeps a delay, but not a backoff
+            fact = decide_retry(state, job, self._recorder.now, None, "its flow was retried", due_at)
             if isinstance(fact, Fact) and not state.queues[job.queue].closing:
                 self._recorder.record(fact)
             else:

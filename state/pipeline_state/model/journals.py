@@ -69,6 +69,10 @@ def has_open_children(state: State, job: Job) -> bool:
     return (journal := journal_of(state, job)) is not None and journal.open_children > 0
 
 
+def has_failed_rollback(state: State, job: Job) -> bool:
+    return (journal := journal_of(state, job)) is not None and journal.has_failed_rollback
+
+
 def entry_of(state: State, journal: Journal, name: str) -> StoredEntry | None:
     return state.store.get(keys.journal_entry(journal.queue, journal.number, name), _ENTRY)
 

@@ -23,6 +23,7 @@ class Journal(Stored, frozen=True):
     has_rolled_back: bool = False
     must_reopen: bool = False  # the flow was retried, and has not been offered since
     is_abandoned: bool = False  # it belongs to no job any more, and is being removed
+    has_failed_rollback: bool = False
 
     @property
     def queue(self) -> str:

@@ -64,7 +64,7 @@ TRANSITIONS: dict[FactName, tuple[tuple[JobState, ...], tuple[JobState, ...]]] =
     "rollback_due": (UNFINISHED, ("ready",)),
     "dead": (UNFINISHED, ("dead",)),
     "cancelled": ((*UNFINISHED, "dead"), ("cancelled",)),
-    "retried": (("dead", "cancelled"), ("ready",)),
+    "retried": (("dead", "cancelled"), ("ready", "scheduled")),
     "edited": (STATES, SAME),
     "rescheduled": (WAITING, WAITING),
     "edit_requested": (WITH_WORKER, SAME),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from pipeline_state.model import uniqueness
-from pipeline_state.model.journals import has_entries, has_open_children
+from pipeline_state.model.journals import has_entries, has_failed_rollback, has_open_children
 from pipeline_state.model.state import State
 from pipeline_state.policies.resolved import retention_ms
 from pipeline_state.records.facts import Fact
@@ -38,19 +38,23 @@ def decide_cancel(
 
 
 def decide_retry(
-    state: State, job: Job, now: int, actor: str | None = None, reason: str | None = None
+    state: State, job: Job, now: int, actor: str | None = None, reason: str | None = None, not_before: int = 0
 ) -> Fact | str:
     """Revives a job with its id and its errors, and a fresh set of attempts."""
     if job.state not in ("dead", "cancelled"):
         return f"it is {job.state}, and only dead or cancelled jobs can be retried"
     if has_open_children(state, job):
         return "its children are still being cancelled"
+    if has_failed_rollback(state, job):  # to carry on would skip work, and to start again would repeat some
+        return "its rollback failed, so its work may be half undone: undo the rest, and enqueue it again"
     if (key := job.options.unique_key) is not None:
         holder = uniqueness.unique_holder(state, job.queue, job.type, key)
         if holder is not None and holder.id != job.id:
             return f"job {holder.id!r} now has its unique key"
+    ready_at = max(now, not_before)
+    waiting: JobState = "scheduled" if ready_at > now else "ready"
     return change(
-        job, "retried", "ready", now, ready_at=now, attempts=0, losses=0, actor=actor, reason=reason
+        job, "retried", waiting, now, ready_at=ready_at, attempts=0, losses=0, actor=actor, reason=reason
     )
 
 

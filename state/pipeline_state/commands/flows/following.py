@@ -22,6 +22,8 @@ def follow_flow(recorder: Recorder, fact: Fact, job: Job) -> None:
         return
     if job.waiting_for is None or job.after_children is not None:
         journals.amend(state, journal, until=None)
+    if fact.error is not None and journal.has_rolled_back and journal.entries:
+        journals.amend(state, journal, has_failed_rollback=True)
     if is_removed_by(fact):
         journals.amend(state, journal, is_abandoned=True)
     elif fact.fact == "cancelling_children" or job.state in FINISHED:
