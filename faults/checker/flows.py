@@ -26,11 +26,17 @@ def check_flows(evidence: Evidence, stories: Stories) -> Violations:
     yield from _check_launches(evidence, lives)
     yield from _check_acceptance(evidence)
     yield from _check_ends(evidence, stories, lives)
-    for journal in journals_of(evidence):
+    journals = journals_of(evidence)
+    half_undone = {journal.flow_id for journal in journals if journal.after_failed_rollback() is not None}
+    for journal in journals:
+        if any(fact.fact == "retried" for fact in journal.after_failed_rollback() or ()):
+            yield Violation(
+                11, "retried half undone", f"{journal.flow_id} was retried after its rollback failed"
+            )
         if journal.flow_id not in evidence.buggy_jobs:  # whose writes and wakes a shard may have dropped
             yield from _check_steps(evidence, journal, stories[journal.flow_id].runs)
             yield from _check_waits(journal)
-        yield from _check_values(journal, evidence)
+        yield from _check_values(journal, evidence, half_undone)
         yield from _check_signals(journal, signals[journal.flow_id])
         yield from _check_endings(journal, lives)
 
@@ -76,7 +82,7 @@ def _check_steps(evidence: Evidence, journal: Journal, runs: list[HandlerRun]) -
             returned[step.name] = run.token
 
 
-def _check_values(journal: Journal, evidence: Evidence) -> Violations:
+def _check_values(journal: Journal, evidence: Evidence, half_undone: set[str]) -> Violations:
     """A flow returns what each entry gave it, and meets no error but those of its script."""
     values: dict[str, object] = {}
     results: defaultdict[str, dict[int, object]] = defaultdict(dict)
@@ -88,7 +94,9 @@ def _check_values(journal: Journal, evidence: Evidence) -> Violations:
         elif entry is not None:
             values[entry.name] = json.decode(entry.result or b"null")
         elif fact.type in FLOW_TYPES and fact.error is not None and fact.error.type not in _PLANNED_ERRORS:
-            if not any(repr(each) in fact.error.message for each in evidence.buggy_jobs):  # a rejected child
+            # A child is rejected if a rule raised for it, and at a retry if its own rollback has failed.
+            excuses = (*map(repr, evidence.buggy_jobs), *(f"Job {each} was rejected" for each in half_undone))
+            if not any(excuse in fact.error.message for excuse in excuses):
                 yield Violation(8, "crash", f"{journal.flow_id} raised {fact.error}")
         elif fact.type in FLOW_TYPES and fact.fact == "completed":
             if not isinstance(returned := json.decode(fact.result or b"{}"), dict):

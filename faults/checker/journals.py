@@ -30,6 +30,16 @@ class Journal:
     ended: int = FOR_EVER
     facts: list[Fact] = field(default_factory=list)
 
+    def after_failed_rollback(self) -> list[Fact] | None:
+        """The facts since its rollback failed, if that did so with entries which it might have undone."""
+        has_entries = is_rolling_back = False
+        for place, fact in enumerate(self.facts):
+            if has_entries and is_rolling_back and fact.error is not None:
+                return self.facts[place + 1 :]
+            has_entries |= fact.entry is not None
+            is_rolling_back |= fact.fact == "rollback_due"
+        return None
+
 
 def lives_of(evidence: Evidence) -> dict[str, list[Life]]:
     lives: defaultdict[str, list[Life]] = defaultdict(list)

@@ -48,6 +48,12 @@ SOUND = {
     "completion": change("completed", "completed", 40, result=b'{"s": 1, "c": [5], "r": 7}'),
 }
 AFTER_THE_END = dict.fromkeys(("settling", "wake", "receipt", "completion"))
+REFUSAL = JobError("InvalidRequest", f"Job {CHILD} was rejected: it cannot be retried")
+HALF_UNDONE = {
+    "rollback": change("rollback_due", "ready", 35),
+    "death": change("dead", "dead", 36, error=JobError("JobFailed")),
+    "retry": change("retried", "ready", 37),
+}
 NO_VALUES = replace(SOUND["completion"], result=None)
 
 
@@ -83,6 +89,8 @@ def test_a_sound_flow_passes():
         ({"rollback": change("rollback_due", "ready", 19)}, (14, "early rollback")),
         ({"sleep": entry("z", "sleep", "completed", 35, until=36)}, (6, "early wake")),
         ({"failure": change("failed", "retrying", 35, error=JobError("KeyError"))}, (8, "crash")),
+        ({"failure": change("failed", "retrying", 35, error=REFUSAL)}, (8, "crash")),
+        (HALF_UNDONE, (11, "retried half undone")),
         ({"completion": None}, (1, "stuck")),
     ],
 )

@@ -92,3 +92,20 @@ def test_after_a_rollback_every_child_runs_anew_but_for_a_duplicate(app, jobs, o
     app.admin.retry(id=handle.id)
     jobs.drain()
     assert (app.runs, handle.status().state) == (["charge", "ship", "refund", *again], "completed")
+
+
+def test_a_child_whose_rollback_failed_starts_anew_only_once_it_is_deleted(app, jobs):
+    saga = app.flow("saga")(lambda: [run(app, "charge"), run(app, "ship")])
+    saga.rollback(lambda: run(app, "refund"))
+    app.broken.add("refund")
+    handle = app.flow("parent")(lambda: current_flow().start("saga", saga.prepare()).result()).enqueue()
+    jobs.drain(raise_errors=False)
+    app.broken.clear()
+    app.admin.retry(id=handle.id)
+    with pytest.raises(JobFailed, match="its rollback failed"):
+        handle.result()
+    assert app.runs == ["charge", "ship", "refund"]
+    app.admin.delete(type="saga")
+    app.admin.retry(id=handle.id)
+    handle.result()
+    assert app.runs[3:] == ["charge", "ship"]
