@@ -76,6 +76,15 @@ def test_a_flow_whose_lease_was_in_doubt_finishes_and_reports_its_step_but_start
     assert (stored, run.must_stop) == ([], True)
 
 
+def test_a_flow_whose_lease_is_in_doubt_while_it_reads_its_journal_does_not_start_on_a_late_page():
+    core = Core()
+    assert core.offer(0, job(1, journal=page("a", cursor="next"))) == []
+    core.reports(0)
+    core.slots.sweep(29)
+    assert tell(core, 40, page=page("b", token=1, asked="next")) == []
+    assert outcomes(core.reports(40)["a"]) == [(1, "handed_back")]
+
+
 def test_large_writes_go_in_several_reports_and_no_outcome_overtakes_them():
     core, session, run = running_flow()
     for name, size_bytes in (("a", 300_000), ("b", 2_000_000), ("c", 10)):

@@ -93,6 +93,9 @@ class Reads:
     def begin(self, run: Run, entries: tuple[Entry, ...], cursor: str) -> None:
         self._readings[run.job.token] = _Reading(run, list(entries), cursor)
 
+    def __contains__(self, run: Run) -> bool:
+        return run.job.token in self._readings
+
     def abandon(self, run: Run) -> bool:
         """Tells whether the run was still waiting for pages."""
         return self._readings.pop(run.job.token, None) is not None

@@ -214,7 +214,8 @@ class Slots:
             self.stop(run, "asked", now)
         if run.job.journal is not None:
             run.may_be_lost |= self._lease_used(run, now) > _DOUBT_FLOWS_AT
-            if run.may_be_lost and run.awaited_writes:  # its step has ended, so no work is lost
+            # Its step has ended, or its handler has not begun, so no work is lost.
+            if run.may_be_lost and (run.awaited_writes or run in self.sessions[run.queue].reads):
                 self.stop(run, "asked", now)
             if run not in self.running:
                 return
