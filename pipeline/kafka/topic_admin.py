@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from functools import lru_cache, partial
 from secrets import token_hex
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -21,6 +21,7 @@ from confluent_kafka.admin import (
 
 from pipeline.errors import SetupError, Unavailable
 from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, Troubles, error_of, new_admin
+from pipeline.kafka.descriptions import describe_topics
 from pipeline.kafka.layout import (
     ASSUMED,
     SIZE,
@@ -83,9 +84,8 @@ class TopicAdmin:
 
         Unlike `list_topics`, this does not make librdkafka keep each name for as long as the client lives.
         """
-        answers = self.client.describe_topics(TopicCollection(names), request_timeout=REQUEST_TIMEOUT_SECONDS)
         found = {}
-        for name, answer in answers.items():
+        for name, answer in describe_topics(self.client, names).items():
             try:
                 found[name] = answer.result()
             except KafkaException as error:

@@ -9,14 +9,14 @@ has heard. What a shard sent after its copy's step is left out, since that copy 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from confluent_kafka import Message, TopicCollection
+from confluent_kafka import Message
 from confluent_kafka.admin import OffsetSpec
 
 from pipeline.audit.log import HistoryLog, ReadProgress
 from pipeline.audit.scratch import Scratch
 from pipeline.audit.snapshot import Snapshot
 from pipeline.audit.verification import PATIENCE_SECONDS
-from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS
+from pipeline.kafka.descriptions import describe_topics
 from pipeline.kafka.reading import Partition, headers_of, partition_count
 from pipeline.processor.checkpoint import EarlyRecord
 from pipeline.processor.outgoing import sender_of
@@ -44,9 +44,7 @@ class Cut:
         namespace = log.namespace
         self._shards = range(namespace.shards)
         self._between_shards = [topic for topic in inputs if topic != namespace.topics.enqueue]
-        described = namespace.admin.describe_topics(
-            TopicCollection(inputs), request_timeout=REQUEST_TIMEOUT_SECONDS
-        )
+        described = describe_topics(namespace.admin, inputs)
         self._input_ids = {name: str(topic.result().topic_id) for name, topic in described.items()}
         self.records = [ShardRecords(scratch, shard) for shard in self._shards]
         self._snapshots = [Snapshot(log, each.shard, each, prefixes=(b"",)) for each in self.records]

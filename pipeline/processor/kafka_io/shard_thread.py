@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka import KafkaError, KafkaException
 
 from pipeline.base.threads import Thread, start_thread
-from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, error_of
+from pipeline.kafka.clients import error_of
+from pipeline.kafka.descriptions import describe_topics
 from pipeline.kafka.namespace import Namespace
 from pipeline.kafka.topic_admin import TopicAdmin
 from pipeline.processor.checkpoint import NO_TOPIC_ID, UnusableState
@@ -51,11 +52,8 @@ class Services:
 
     def look_at_input_topics(self) -> None:
         names = [feed.topic for feed in Inbox(self.namespace.topics, 0, {}).feeds]
-        described = self.admin.client.describe_topics(
-            TopicCollection(names), request_timeout=REQUEST_TIMEOUT_SECONDS
-        )
         found = {}
-        for name, future in described.items():
+        for name, future in describe_topics(self.admin.client, names).items():
             try:
                 topic = future.result()
             except KafkaException as error:

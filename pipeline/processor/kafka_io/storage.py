@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
 
 from pipeline.kafka.clients import REQUEST_TIMEOUT_SECONDS, Troubles, new_consumer
+from pipeline.kafka.descriptions import describe_topics
 from pipeline.kafka.reading import offsets_of, read_to_end
 from pipeline.kafka.topic_admin import TopicAdmin
 from pipeline.processor.host import StateEnd
@@ -24,9 +25,7 @@ class KafkaStateLog:
 
     def end(self) -> StateEnd:
         admin, topic = self._admin, self._topic
-        described = admin.client.describe_topics(
-            TopicCollection([topic]), request_timeout=REQUEST_TIMEOUT_SECONDS
-        )
+        described = describe_topics(admin.client, [topic])
         [end] = offsets_of(admin.client, [(topic, self._shard)]).values()
         tombstones_last_ms = int(admin.configs([topic])[topic]["delete.retention.ms"])
         return StateEnd(str(described[topic].result().topic_id), end, tombstones_last_ms)
