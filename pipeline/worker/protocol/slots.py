@@ -11,7 +11,7 @@ from pipeline_state.records.commands import Failure, Outcome
 from pipeline_state.records.messages import Notice, Offer
 
 AHEAD_SECONDS = 0.25
-MOST_JOBS = 6_000  # enough to keep a worker and its shard busy at once
+MOST_JOBS = 12_000  # enough to keep a worker and its shard busy at once
 MOST_BYTES = 32 * 2**20
 
 _WINDOW_SECONDS = 0.5

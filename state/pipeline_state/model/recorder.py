@@ -23,6 +23,8 @@ from pipeline_state.store import keys
 STEP_BYTES = 4 * 1024 * 1024
 # What a fact counts for, besides its payload. This also bounds a step in records.
 FACT_BYTES = 1024
+# Like facts are so quick that, at the full count, a step of them would spend much of its time committing.
+_ALIKE_FACT_BYTES = FACT_BYTES // 2
 
 _LETTER = Decoder(JobView)
 
@@ -78,7 +80,8 @@ class Recorder:
         self.effects.facts += facts
         if jobs and (parent := jobs[0].parent) is not None:
             self.on_children_completed(parent, facts, jobs)
-        self.room_bytes -= sum([FACT_BYTES + len(fact.payload or fact.result or b"") for fact in facts])
+        self.room_bytes -= _ALIKE_FACT_BYTES * len(facts)
+        self.room_bytes -= sum([len(fact.payload or fact.result or b"") for fact in facts])
         self.room_bytes -= sum([_trace_bytes(job) for job in jobs if job.errors])
 
     def reject_record(self, rejection: Rejection, origin: Origin, **fields: Any) -> None:
