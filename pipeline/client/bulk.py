@@ -89,7 +89,7 @@ class _Bulk:
         self._link = sender.connection.link
         self._admit = Admission(self._link).admit
         self._send_id, self._seen_ids = new_send_id(), set[str]()
-        self._handles: _HandleList[Any] = _HandleList(sender.connection, self._send_id)
+        self._handles: HandleList[Any] = HandleList(sender.connection, self._send_id)
         self._open: dict[str, _Chunk] = {}
         self._flush_at = time.monotonic() + _CHUNK_SECONDS
         self._in_flight: deque[tuple[_Chunk, Future[None], float]] = deque()
@@ -207,7 +207,7 @@ class _Bulk:
         self._doubtful.extend(job for _, job in chunk.jobs)
 
 
-class _HandleList(Sequence[Handle[R]]):
+class HandleList(Sequence[Handle[R]]):
     """Makes each handle when it is asked for, so that a million cost little more than their ids."""
 
     def __init__(self, connection: Connection, send_id: int) -> None:

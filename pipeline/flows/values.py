@@ -5,12 +5,13 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from inspect import isfunction
-from typing import Any
+from typing import Any, TypeGuard
 from uuid import UUID
 
 from msgspec import Raw, json
 
 from pipeline.catalog import Catalog
+from pipeline.client.bulk import HandleList
 from pipeline.client.connection import Connection
 from pipeline.client.handles import Handle
 from pipeline.errors import InvalidFlow
@@ -58,7 +59,7 @@ def read_value(function: Callable[..., object], data: bytes, connection: Connect
 def _labelled(function: Callable[..., object], value: object) -> tuple[str | None, bytes]:
     """The value as JSON, and any label that it needs."""
     handles = [value] if isinstance(value, Handle) else value
-    if isinstance(handles, Sequence) and handles and all(isinstance(one, Handle) for one in handles):
+    if _are_handles(handles):
         places = [(one.queue, one.id, one._kind and one._kind.type) for one in handles]
         return "handles" if handles is value else "handle", json.encode(places)
     codec = _codec_of(function)
@@ -66,6 +67,13 @@ def _labelled(function: Callable[..., object], value: object) -> tuple[str | Non
         return type(value).__name__, _codec_of(type(value)).write(value)
     data = codec.write(value)
     return "json" if data.startswith(_LABELLED_START) else None, data
+
+
+def _are_handles(value: object) -> TypeGuard[Sequence[Handle[Any]]]:
+    """An empty sequence is one of handles only if a bulk made it."""
+    return isinstance(value, HandleList) or (
+        isinstance(value, Sequence) and bool(value) and all(isinstance(one, Handle) for one in value)
+    )
 
 
 def _unstorable(name: str, problem: str) -> InvalidFlow:

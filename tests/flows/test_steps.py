@@ -106,15 +106,16 @@ def test_a_lone_time_or_id_keeps_its_type_unless_the_function_declares_another(v
 
 
 @app.flow("sends off")
-def sends_off() -> list[str]:
+def sends_off(count: int) -> list[str]:
     flow = current_flow()
-    handles = flow.step("send", app.enqueue_many, [app.prepare("later", delay="1d")] * 2)
+    handles = flow.step("send", app.enqueue_many, [app.prepare("later", delay="1d")] * count)
     flow.sleep("nap", "1ms")
     return [handle.queue for handle in handles]
 
 
-def test_a_step_keeps_the_handles_of_a_bulk(world):
-    assert world.result(sends_off.enqueue()) == ["default"] * 2
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_step_keeps_the_handles_of_a_bulk(world, count):
+    assert world.result(sends_off.enqueue(count)) == ["default"] * count
 
 
 def fail_twice(key: str, name: str) -> None:
