@@ -25,10 +25,10 @@ class KafkaStateLog:
 
     def end(self) -> StateEnd:
         admin, topic = self._admin, self._topic
-        described = describe_topics(admin.client, [topic])
+        topic_id = str(describe_topics(admin.client, [topic])[topic].result().topic_id)
         [end] = offsets_of(admin.client, [(topic, self._shard)]).values()
         tombstones_last_ms = int(admin.configs([topic])[topic]["delete.retention.ms"])
-        return StateEnd(str(described[topic].result().topic_id), end, tombstones_last_ms)
+        return StateEnd(topic_id, end, tombstones_last_ms)
 
     def read(self, start: int | None, end: int) -> Iterator[list[Change]]:
         starts = {self._shard: OFFSET_BEGINNING if start is None else start}
