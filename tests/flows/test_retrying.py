@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from pipeline import App, Fail, JobFailed, current_flow, current_job
+from pipeline import App, Cancel, Fail, JobCancelled, JobFailed, current_flow, current_job
 from pipeline.testing import Harness
 
 NEW_YEAR = datetime(2030, 1, 1, tzinfo=UTC)
@@ -109,3 +109,27 @@ def test_a_child_whose_rollback_failed_starts_anew_only_once_it_is_deleted(app, 
     app.admin.retry(id=handle.id)
     handle.result()
     assert app.runs[3:] == ["charge", "ship"]
+
+
+@pytest.mark.parametrize("work", [[], ["step"], ["child"], ["step", "open child"]])
+def test_a_flow_that_raises_cancel_is_rolled_back_if_it_has_begun_work(app, jobs, work):
+    @app.flow("saga")
+    def saga():
+        flow = current_flow()
+        if "step" in work:
+            flow.step("step", app.runs.append, "step")
+        if "child" in work:
+            run(app, "child")
+        if "open child" in work:
+            flow.start("later", app.work.using(delay="1d").prepare("later"))
+        raise Cancel("withdrawn")
+
+    saga.rollback(lambda: run(app, "undo"))
+    with pytest.raises(JobCancelled, match="withdrawn"):
+        (handle := saga.enqueue()).result()
+    once = [work[0], "undo"] if work else []
+    assert app.runs == once
+
+    app.admin.retry(id=handle.id)
+    jobs.drain()
+    assert (handle.status().state, app.runs) == ("cancelled", once * 2)

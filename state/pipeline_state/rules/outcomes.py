@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline_state.model.budgets.accounts import charge_to
+from pipeline_state.model.journals import has_entries
 from pipeline_state.model.state import State
 from pipeline_state.policies import resolved
 from pipeline_state.policies.backoff import delay_ms
@@ -67,7 +68,9 @@ def decide_outcome(state: State, job: Job, outcome: Outcome, worker: str, now: i
                 **run,
             )
         case "cancelled":
-            return end_without_rollback(state, job, None, now, reason=reason_given, **run)
+            # A job's handler knows what it did, but a flow's work is that of earlier runs and of children.
+            end = give_up if has_entries(state, job) else end_without_rollback
+            return end(state, job, None, now, reason=reason_given, **run)
         case "snoozed":
             return _decide_snooze(state, job, outcome, run | {"reason": reason_given}, now)
         case _:
