@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
-from math import ceil
 from threading import Event
 
 from bench.ours import Ours
@@ -15,11 +14,9 @@ from bench.peers import Celery, Dbos
 from bench.rig import Rig
 from bench.tally import FLOW_MARKS
 from bench.trials import RATE, Figures, Rows, run_through
-from pipeline.admin.admin import Admin
 
 FLOW_RATE = "flows/s"
 _SAMPLE_SECONDS = 0.1
-_QUEUES = {"asleep": "flows", "tomorrow": "default"}  # by shape
 
 
 class OurFlows(Ours):
@@ -55,8 +52,8 @@ def benchmarks(scale: float) -> dict[str, Rows]:
         },
         "flow-hop": {queue.name: partial(hop, queue, scaled(50)) for queue in (OurFlows, CeleryFlows, Dbos)},
         "flow-suspended": {
-            f"{waiting:,} flows": partial(at_rest, waiting, "asleep", "tomorrow"),
-            f"{waiting:,} scheduled jobs": partial(at_rest, waiting, "tomorrow", "asleep"),
+            f"{waiting:,} flows": partial(at_rest, waiting, "asleep", "flows"),
+            f"{waiting:,} scheduled jobs": partial(at_rest, waiting, "tomorrow", "default"),
         },
     }
 
@@ -98,43 +95,28 @@ def hop(queue: type[Rig], chains: int) -> Figures:
         return {"p50 ms": statistics.median(hops_ms), "worst ms": max(hops_ms)}
 
 
-def at_rest(count: int, shape: str, other_shape: str) -> Figures:
-    """What is held once all of them wait for tomorrow, and the processor has settled.
-
-    A process keeps memory from its busiest moment. So a tenth as many of the other shape then follow, after
-    which both rows have done both kinds of work, and differ only in what waits.
-    """
-    others = ceil(count / 10)
-    with OurFlows(count + others) as rig, closing(rig.client()) as app:
+def at_rest(count: int, shape: str, queue: str) -> Figures:
+    """What is held once all of them wait for tomorrow, and the processor has settled."""
+    with OurFlows(count) as rig, closing(rig.client()) as app:
         rig.start_workers()
         rig.warm_up("chain")
-        admin = app.admin.using(timeout=600)
-        seconds = _leave_waiting(rig, admin, count, shape)
-        counts, sizes = admin.queue(_QUEUES[shape]), rig.megabytes()
-        _leave_waiting(rig, admin, others, other_shape)
-        after_both = rig.processor_megabytes()
+        admin, began = app.admin.using(timeout=600), time.monotonic()
+        rig.enqueue(count, shape)
+        for least in (count // 4, count // 2, count * 3 // 4, count):  # each with the rig's whole patience
+            rig.wait(lambda least=least: admin.queue(queue).scheduled >= least, f"{least:,} to wait")
+        seconds = time.monotonic() - began
+        rig.await_shrinking()
+        counts, sizes = admin.queue(queue), rig.megabytes()
         rig.stop_processor()
         rig.start_processor()
         rig.await_shrinking()
         return {
             "slots": counts.running + counts.offered,
             "processor MB": sizes["processor"],
-            "MB after both kinds": after_both,
             "MB after a restart": rig.processor_megabytes(),
             "worker MB": sizes["worker"],
             "s until all wait": seconds,
         }
-
-
-def _leave_waiting(rig: Ours, admin: Admin, count: int, shape: str) -> float:
-    """Enqueues them, and lets the processor settle. Returns the seconds until all of them waited."""
-    began, queue = time.monotonic(), _QUEUES[shape]
-    rig.enqueue(count, shape)
-    for least in (count // 4, count // 2, count * 3 // 4, count):  # each with the rig's whole patience
-        rig.wait(lambda least=least: admin.queue(queue).scheduled >= least, f"{least:,} to wait")
-    seconds = time.monotonic() - began
-    rig.await_shrinking()
-    return seconds
 
 
 @contextmanager
