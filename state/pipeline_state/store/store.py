@@ -19,7 +19,7 @@ from pipeline_state.store.keys import end_of
 T = TypeVar("T")
 
 # A job is soon read again: for its offer, and for its outcome. Two generations of this size stay decoded.
-RECENT_BYTES = 4 * 2**20
+RECENT_BYTES = 6 * 2**20
 _RECORD_OVERHEAD_BYTES = 384  # of its objects and its place in a dict, so that small records count in full
 _SELDOM_READ = frozenset((type(None), Receipt, Schedule, ScheduleAddress))  # they would push out the jobs
 # A reader that has come so far reads as many ahead, and so at most doubles its work if it then stops.
