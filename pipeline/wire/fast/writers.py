@@ -8,6 +8,8 @@ from struct import Struct
 from struct import error as PackingError  # noqa: N812
 from typing import cast
 
+from msgspec.structs import replace
+
 from pipeline.wire.fast.runs import comes_in_runs, stretches
 from pipeline.wire.fast.source import FunctionSource
 from pipeline.wire.shapes import AnyScalar, Array, Choice, Map, Nullable, RecordShape, Scalar, Shape
@@ -40,9 +42,12 @@ def run_writer_for(shape: RecordShape) -> RunWriter:
     shared_of = attrgetter(*(name for _, (is_shared, fields) in numbered if is_shared for name in fields))
     source.add("bodies, previous = [], None")
     source.add(*(f"values_{number} = None" for number, (is_shared, _) in numbered if is_shared))
+    # To compare with a copy takes half as long as to gather the shared fields.
+    own = [f"{name}=record.{name}" for _, (shared, fields) in numbered if not shared for name in fields]
+    copy = f"{source.constant(replace)}(previous, {', '.join(own)})"
     with source.block("for record in records:"):
-        with source.block(f"if (shared := {source.constant(shared_of)}(record)) != previous:"):
-            source.add("previous = shared")
+        with source.block(f"if previous is None or {copy} != record:"):
+            source.add(f"previous, shared = record, {source.constant(shared_of)}(record)")
             stop = 0
             for number, fields in [(number, fields) for number, (is_shared, fields) in numbered if is_shared]:
                 start, stop = stop, stop + len(fields)

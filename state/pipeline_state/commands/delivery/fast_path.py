@@ -30,7 +30,6 @@ def _all_but(record_type: type[Struct], *names: str) -> Callable[[Any], object]:
     return attrgetter(*(name for name in record_type.__struct_fields__ if name not in names))
 
 
-_shared_of_enqueue = _all_but(Enqueue, "id", "payload")
 _shared_of_job = _all_but(
     Job,
     *("id", "arrival", "enqueued_at", "ready_at", "send_id", "payload", "custom", "member"),
@@ -52,10 +51,10 @@ def admit_alike(recorder: Recorder, jobs: list[Enqueue], start: int, id_for: Cal
 
     `id_for` gives the id of the job at an index, if it came with none.
     """
-    shared = _shared_of_enqueue(jobs[start - 1])
-    if start == len(jobs) or _shared_of_enqueue(jobs[start]) != shared:
+    first = jobs[start - 1]
+    if start == len(jobs) or not _is_like(jobs[start], first):
         return start
-    if (model := _admitted_model(recorder, jobs[start - 1], jobs[start - 1].id or id_for(start - 1))) is None:
+    if (model := _admitted_model(recorder, first, first.id or id_for(start - 1))) is None:
         return start
     state, model_fact = recorder.state, recorder.effects.facts[-1]
     policy, depth = state.policies.for_queue(model.queue), state.queues[model.queue].depth
@@ -69,7 +68,7 @@ def admit_alike(recorder: Recorder, jobs: list[Enqueue], start: int, id_for: Cal
     for index in range(start, min(len(jobs), start + room)):
         enqueue = jobs[index]
         job_id, payload = id_for(index) if enqueue.id is None else enqueue.id, enqueue.payload
-        if not job_id or not job_id.isprintable() or _shared_of_enqueue(enqueue) != shared:
+        if not job_id or not job_id.isprintable() or not _is_like(enqueue, first):
             break
         if (payload is None) == has_payload or (payload and len(payload) > most_payload_bytes):
             break
@@ -127,6 +126,10 @@ def _complete_alike(
         )
     recorder.record_many(facts, jobs)
     return start + len(facts)
+
+
+def _is_like(enqueue: Enqueue, first: Enqueue) -> bool:
+    return replace(first, id=enqueue.id, payload=enqueue.payload) == enqueue
 
 
 def _admitted_model(recorder: Recorder, enqueue: Enqueue, job_id: str) -> Job | None:
