@@ -7,12 +7,13 @@ from confluent_kafka import KafkaError, Uuid
 from confluent_kafka.admin import AdminClient, TopicDescription
 
 from pipeline.kafka.descriptions import _release_lost_reference, describe_topics
-from tests.support.topics import temporary_topic
+from tests.support.topics import temporary_topic, write_values
 
 
 def test_a_topics_id_lives_as_long_as_its_description_and_no_longer(kafka):
     client = AdminClient({"bootstrap.servers": kafka})
-    with temporary_topic(kafka, {}) as topic:
+    with temporary_topic(kafka) as topic:
+        write_values(kafka, topic, [b"any"])  # a busy broker learns of a topic some time after it is made
         kept = describe_topics(client, [topic])[topic].result()
         for _ in range(20):
             describe_topics(client, [topic])
