@@ -177,10 +177,10 @@ def test_an_idempotency_key_outlives_its_job_and_is_per_type(world, key):
 def test_an_idempotency_key_is_new_after_its_window_however_often_it_is_hit(world, key):
     job = welcome.using(queue="forgetful", idempotency_key=key, unique_key=None)
     first = job.enqueue("ada", "a")
-    second = world.until(
-        lambda: not (handle := job.enqueue("ada", "a")).accepted().duplicate and handle, "the window ends"
-    )
-    assert second.status().enqueued_at - first.status().enqueued_at >= timedelta(milliseconds=300)
+    world.until(lambda: not job.enqueue("ada", "a").accepted().duplicate, "the window ends")
+    # The shard judges an enqueue when it reads it, which is after its own `enqueued_at` and before the next.
+    following = welcome.using(delay="1h").enqueue(key, "following")
+    assert following.status().enqueued_at - first.status().enqueued_at >= timedelta(milliseconds=300)
 
 
 def test_a_duplicates_handle_follows_the_job_but_cannot_cancel_it(world, key):
