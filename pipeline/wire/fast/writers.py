@@ -25,10 +25,23 @@ WRITE_ERRORS = (ValueError, TypeError, AttributeError, KeyError, OverflowError, 
 _NULL, _NOT_NULL = b"\x00", b"\x02"
 _FEW_FIELDS = 2
 
+# Looking up two bytes at a time is several times as fast as a loop over the bits.
+_FINAL = [bytes((low,)) for low in range(0x80)]
+_FINAL += [bytes((low, high)) for high in range(1, 0x80) for low in range(0x80, 0x100)]
+# Not built at first use, since threads that start together would each keep a copy of its 1.6 MB.
+_CONSTANTS = {
+    # By 14 bits that more bits follow.
+    "CONTINUED": [bytes((low, high)) for high in range(0x80, 0x100) for low in range(0x80, 0x100)],
+    "FINAL": _FINAL,  # by the last 14 bits
+    "SMALL": _FINAL[::2],  # by a number under 8192
+    "write_integer": write_integer,
+    "pack_double": Struct("<d").pack,
+}
+
 
 @cache
 def writer_for(shape: RecordShape) -> Writer:
-    source = FunctionSource(f"write_{shape.record_type.__name__}", "record, parts", _constants())
+    source = FunctionSource(f"write_{shape.record_type.__name__}", "record, parts", _CONSTANTS)
     _write_fields(source, shape.fields)
     writer: Writer = source.compile()
     return writer
@@ -37,7 +50,7 @@ def writer_for(shape: RecordShape) -> Writer:
 @cache
 def run_writer_for(shape: RecordShape) -> RunWriter:
     """Compiles a function that gives each record's body behind `header`. See `runs`."""
-    source = FunctionSource(f"write_{shape.record_type.__name__}_run", "records, header", _constants())
+    source = FunctionSource(f"write_{shape.record_type.__name__}_run", "records, header", _CONSTANTS)
     numbered = list(enumerate(stretches(shape)))
     shared_of = attrgetter(*(name for _, (is_shared, fields) in numbered if is_shared for name in fields))
     source.add("bodies, previous = [], None")
@@ -94,21 +107,6 @@ def _write_nullable_fields(source: FunctionSource, fields: dict[str, Shape]) -> 
             source.add(f"parts.append({nulls_then_set}[{index} - written])", f"written = {index + 1}")
             _write(source, field, "value")
     source.add(f"parts.append({source.constant(nulls)}[{len(fields)} - written])")
-
-
-@cache
-def _constants() -> dict[str, object]:
-    # Looking up two bytes at a time is several times as fast as a loop over the bits.
-    continued = [bytes((low, high)) for high in range(0x80, 0x100) for low in range(0x80, 0x100)]
-    final = [bytes((low,)) for low in range(0x80)]
-    final += [bytes((low, high)) for high in range(1, 0x80) for low in range(0x80, 0x100)]
-    return {
-        "CONTINUED": continued,  # by 14 bits that more bits follow
-        "FINAL": final,  # by the last 14 bits
-        "SMALL": final[::2],  # by a number under 8192
-        "write_integer": write_integer,
-        "pack_double": Struct("<d").pack,
-    }
 
 
 def _write(source: FunctionSource, shape: Shape, value: str) -> None:
