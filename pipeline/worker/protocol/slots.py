@@ -5,19 +5,13 @@ from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
 
 from pipeline.base.durations import describe
+from pipeline.worker.protocol.pace import Pace
 from pipeline.worker.protocol.run import Run, StopReason
 from pipeline.worker.protocol.session import MOST_UNREPORTED_BYTES, Session
 from pipeline_state.records.commands import Failure, Outcome
 from pipeline_state.records.messages import Notice, Offer
 
-AHEAD_SECONDS = 0.25
-MOST_JOBS = 12_000  # enough to keep a worker and its shard busy at once
 MOST_BYTES = 32 * 2**20
-
-_WINDOW_SECONDS = 0.5
-_GROWTH = 8  # so a few instant jobs do not draw thousands of slow ones
-_SMOOTHING = 0.05
-_TRIP_SECONDS = 0.002
 
 _REPORT_STARTS_AFTER_SECONDS = 0.05  # a shorter run costs one fact, and not two
 _LINGERS_AFTER_SECONDS = 0.25
@@ -27,33 +21,6 @@ _KILL_KEYED_AT = 0.8
 _EXIT_AT = 0.9
 _DOUBT_FLOWS_AT = 0.9
 _START_NOTHING_AT_BYTES = 2 * MOST_UNREPORTED_BYTES  # jobs that were fetched ahead go back
-
-
-class Pace:
-    """Says how many jobs to fetch ahead: none if they are slow, thousands if they are instant."""
-
-    def __init__(self) -> None:
-        self._mean_seconds: float | None = None
-        self._window = 0
-        self._finished = self._finished_before = 0
-
-    def note(self, seconds: float) -> None:
-        mean = self._mean_seconds
-        self._mean_seconds = seconds if mean is None else mean + (seconds - mean) * _SMOOTHING
-        self._finished += 1
-
-    def prefetch(self, slots: int, now: float) -> int:
-        window = int(now / _WINDOW_SECONDS)
-        if window != self._window:
-            self._finished_before, self._finished, self._window = self._finished, 0, window
-        if self._mean_seconds is None:
-            return 0
-        by_speed = AHEAD_SECONDS * slots / max(self._mean_seconds, 1e-6)
-        return int(min(by_speed, MOST_JOBS, _GROWTH * (self._finished + self._finished_before)))
-
-    def line_ahead(self) -> int:
-        """How many jobs of a line to fetch ahead. They run in turn, with a trip to the broker after each."""
-        return 0 if self._mean_seconds is None else int(AHEAD_SECONDS / (self._mean_seconds + _TRIP_SECONDS))
 
 
 class Slots:
@@ -139,7 +106,7 @@ class Slots:
             return None
         self.running.remove(run)
         session.finished += 1
-        self.pace.note(now - run.began)
+        self.pace.note(now - run.began, now, is_behind=self.waiting > 0)
         if run.stop_reason is not None:
             self._conclude_stopped(run, now, still_running=False)
             return None
