@@ -129,6 +129,7 @@ def _options() -> Options:
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)
     options.set_write_buffer_size(16 * MEBIBYTE)
+    options.set_arena_block_size(MEBIBYTE // 16)  # or an idle shard takes a mebibyte for its checkpoints
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_memtable_whole_key_filtering(True)
     options.set_compression_type(DBCompressionType.lz4())
