@@ -1,6 +1,6 @@
 """Finds and saves flows' journals: their entries, and the signals that no wait has yet received."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 
 from msgspec.msgpack import Decoder
@@ -58,6 +58,13 @@ def amend(state: State, journal: Journal, **changes: object) -> None:
     old = current(state, journal)
     if (new := replace(old, **changes)) != old:
         state.save_indexed(keys.journal(old.queue, old.number), old, new)
+
+
+def leave_on_disk(state: State, journal: Journal, entries: Iterable[Entry]) -> None:
+    """Keeps a flow, its journal and these entries out of memory, where they would push out busy jobs."""
+    queue, number = journal.queue, journal.number
+    of_entries = [keys.journal_entry(queue, number, entry.name) for entry in entries]
+    state.store.leave_on_disk((keys.job(queue, journal.job_id), keys.journal(queue, number), *of_entries))
 
 
 def has_entries(state: State, job: Job) -> bool:

@@ -36,6 +36,7 @@ class Store:
         self._older: dict[bytes, Any] = {}
         self._absent: set[bytes] = set()  # keys that were not found since the last flush
         self._ahead: dict[bytes, bytes | None] = {}  # as the disk has them, until the next flush
+        self._not_soon: set[bytes] = set()  # keys whose records the next flush drops from memory
         self._recent_bytes = 0
         self._entries: defaultdict[bytes, dict[bytes, bool]] = defaultdict(dict)
         self._heads: dict[bytes, Head] = {}
@@ -87,6 +88,10 @@ class Store:
 
     def put_all(self, records: Iterable[tuple[bytes, object]]) -> None:
         self._records.update(records)
+
+    def leave_on_disk(self, keys: Iterable[bytes]) -> None:
+        """Drops records from memory when the step ends, since they will not be read soon."""
+        self._not_soon.update(keys)
 
     def committed(self, prefix: bytes, decoder: Decoder[T]) -> Iterator[tuple[bytes, T]]:
         """The primary records under a prefix, as of the last flush."""
@@ -167,17 +172,21 @@ class Store:
             for position, present in positions.items()
         )
         self._disk.write(chain(changes, entries))
-        recent, older, records = self._recent, self._older, self._records
+        recent, older, records, not_soon = self._recent, self._older, self._records, self._not_soon
         for key, value in changes:
             if type(record := records.get(key)) in _SELDOM_READ:
                 recent.pop(key, None)
                 older.pop(key, None)
-            else:
+            elif key not in not_soon:
                 recent[key] = record
                 self._recent_bytes += _RECORD_OVERHEAD_BYTES + len(value or b"")
+        for key in not_soon:
+            recent.pop(key, None)
+            older.pop(key, None)
         if self._recent_bytes > RECENT_BYTES:
             self._age()
         self._records.clear()
+        self._not_soon.clear()
         self._absent.clear()
         self._ahead.clear()
         self._entries.clear()

@@ -30,6 +30,7 @@ MAX_OFFER_BYTES = 262_144  # a larger job is an offer by itself
 _JOB_OVERHEAD_BYTES = 128
 _MOST_LINES = 100  # with more, the first jobs alone fill the time of a step
 _MOST_BEHIND = 2_000  # for a worker in one step: more would not start within their second
+MOST_FLOWS_AHEAD = 500  # a flow is so much work for its shard that more would only wait, in memory
 
 
 def dispatch(recorder: Recorder, queue: str, partitions: int) -> None:
@@ -150,6 +151,8 @@ class _Taker:
         else:
             worker.prefetch -= 1
             worker.prefetch_bytes -= size_bytes
+            if job.id in self._pages and len(worker.tokens) + len(self._pages) >= MOST_FLOWS_AHEAD:
+                worker.prefetch = 0
         # It gets its token in `seal`, so that a worker's tokens are a range.
         self._crew.out[job.id] = (worker, 0)
         self._recorder.spend(size_bytes)

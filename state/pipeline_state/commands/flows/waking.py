@@ -23,6 +23,7 @@ from pipeline_state.rules.rollback import decide_after_children
 from pipeline_state.store import keys
 
 _LOOK_AGAIN_MS = MINUTE_MS  # in case a deadline was lost with its topic, or a flow is held no longer
+_LONG_WAIT_MS = 10_000  # after so long, reading the flow from the disk costs nothing that matters
 
 
 def wake_if_due(recorder: Recorder, job: Job, read_until: int = -1) -> None:
@@ -48,6 +49,8 @@ def wake_if_due(recorder: Recorder, job: Job, read_until: int = -1) -> None:
         recorder.effects.deadlines.append(Deadline(job.queue, journal.number, now))
         times = [at if at > now else now + _LOOK_AGAIN_MS for at in times]
     journals.amend(state, journal, until=min(times, default=None))
+    if not journal.open_children and all(at > now + _LONG_WAIT_MS for at in times):
+        journals.leave_on_disk(state, journal, entries)
 
 
 def wake_flow_of(recorder: Recorder, journal: Journal | None, read_until: int = -1) -> None:

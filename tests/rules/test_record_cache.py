@@ -1,0 +1,64 @@
+"""A shard keeps decoded only the records that it may soon read again."""
+
+import pytest
+
+from pipeline_state.commands.delivery.dispatch import MOST_FLOWS_AHEAD
+from pipeline_state.model.state import LONG_BACKLOG
+from pipeline_state.records.commands import Enqueue, EnqueueMany
+from pipeline_state.records.jobs import Job
+from pipeline_state.records.journals import Journal, StoredEntry
+from tests.rules.driver import DAY, QUEUE
+from tests.rules.flow_driver import FlowWorker, child, signal
+
+
+def kept(shard, *types):
+    store = shard.state.store
+    return [record for record in (store._older | store._recent).values() if isinstance(record, types)]
+
+
+def enqueue_bulk(shard, numbers, type="work"):
+    shard.step(EnqueueMany([Enqueue(id=f"job-{number}", type=type, queue=QUEUE) for number in numbers]))
+
+
+@pytest.mark.parametrize(
+    ("sort", "fields", "wake"),
+    [
+        ("sleep", {"wait_ms": DAY}, lambda shard: shard.advance(DAY)),
+        ("signal", {"event": "approved"}, signal),
+        ("signal", {"event": "approved", "wait_ms": DAY}, signal),
+    ],
+)
+def test_a_flow_that_waits_long_is_only_on_disk_and_wakes_from_there(shard, sort, fields, wake):
+    worker = FlowWorker(shard)
+    worker.begin()
+    worker.write("f", "wait", sort, **fields)
+    worker.suspend("f", "wait")
+    assert kept(shard, Job, Journal, StoredEntry) == []
+    wake(shard)
+    assert worker.resume()["wait"].state == "completed"
+
+
+def test_a_flow_that_may_soon_wake_is_kept(shard):
+    worker = FlowWorker(shard)
+    worker.wait_for([child("kid")], id="parent")
+    worker.begin("napper")
+    worker.write("napper", "nap", "sleep", wait_ms=1_000)
+    worker.suspend("napper", "nap")
+    assert {journal.job_id for journal in kept(shard, Journal)} == {"parent", "napper"}
+
+
+def test_a_bulk_behind_a_long_backlog_is_only_on_disk_and_is_offered_from_there(shard):
+    enqueue_bulk(shard, range(LONG_BACKLOG))
+    enqueue_bulk(shard, range(LONG_BACKLOG, LONG_BACKLOG + 100))
+    assert len(kept(shard, Job)) == LONG_BACKLOG + 1  # the first of a bulk goes through the rules
+    taken = shard.worker(slots=LONG_BACKLOG + 100).take()
+    assert taken == [f"job-{number}" for number in range(LONG_BACKLOG + 100)]
+
+
+@pytest.mark.parametrize(
+    ("type", "slots", "offered"),
+    [("flow", 10, MOST_FLOWS_AHEAD), ("flow", 550, 551), ("work", 10, 600)],
+)
+def test_only_so_many_flows_are_offered_ahead_but_every_free_slot_is_filled(shard, type, slots, offered):
+    enqueue_bulk(shard, range(600), type)
+    assert len(FlowWorker(shard, slots=slots, prefetch=5_000).take()) == offered
