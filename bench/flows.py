@@ -106,17 +106,26 @@ def at_rest(count: int, shape: str, queue: str) -> Figures:
             rig.wait(lambda least=least: admin.queue(queue).scheduled >= least, f"{least:,} to wait")
         seconds = time.monotonic() - began
         rig.await_shrinking()
-        counts, sizes = admin.queue(queue), rig.megabytes()
+        counts, sizes = (
+            admin.queue(queue),
+            {role: _own_megabytes(rig, role) for role in ("processor", "worker")},
+        )
         rig.stop_processor()
         rig.start_processor()
         rig.await_shrinking()
         return {
             "slots": counts.running + counts.offered,
             "processor MB": sizes["processor"],
-            "MB after a restart": rig.processor_megabytes(),
+            "MB after a restart": _own_megabytes(rig, "processor"),
             "worker MB": sizes["worker"],
             "s until all wait": seconds,
         }
+
+
+def _own_megabytes(rig: Rig, role: str) -> float:
+    """Leaves out the pages of mapped files, which the system may drop in a long trial, and so flatter it."""
+    memory = rig.roles[role][-1].memory_info()
+    return (memory.rss - memory.shared) / 1e6
 
 
 @contextmanager
