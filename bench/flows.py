@@ -125,7 +125,7 @@ def at_rest(count: int, shape: str, queue: str) -> Figures:
 def _own_megabytes(rig: Rig, role: str) -> float:
     """Leaves out the pages of mapped files, which the system may drop in a long trial, and so flatter it."""
     memory = rig.roles[role][-1].memory_info()
-    return (memory.rss - memory.shared) / 1e6
+    return (memory.rss - getattr(memory, "shared", 0)) / 1e6  # only Linux tells
 
 
 @contextmanager
