@@ -62,3 +62,32 @@ def test_a_bulk_behind_a_long_backlog_is_only_on_disk_and_is_offered_from_there(
 def test_only_so_many_flows_are_offered_ahead_but_every_free_slot_is_filled(shard, type, slots, offered):
     enqueue_bulk(shard, range(600), type)
     assert len(FlowWorker(shard, slots=slots, prefetch=5_000).take()) == offered
+
+
+def test_a_worker_is_offered_more_flows_as_it_ends_those_that_it_holds(shard):
+    enqueue_bulk(shard, range(600), "flow")
+    worker = FlowWorker(shard, slots=10, prefetch=5_000)
+    for name in worker.take()[:50]:
+        worker.end(name)
+    assert len(worker.take()) == 50
+
+
+def test_a_few_flows_do_not_shorten_the_prefetch_of_plain_jobs(shard):
+    for first in range(0, 1_000, 100):
+        enqueue_bulk(shard, range(first, first + 99))
+        enqueue_bulk(shard, [first + 99], "flow")
+    assert len(FlowWorker(shard, slots=10, prefetch=5_000).take()) == 1_000
+
+
+def test_a_worker_with_enough_flows_still_takes_those_that_another_cannot_run(shard, monkeypatch):
+    monkeypatch.setattr("pipeline_state.commands.delivery.dispatch.MOST_FLOWS_AHEAD", 2)
+    worker, ids = FlowWorker(shard), [f"flow-{number}" for number in range(8)]
+    for name in ids:
+        worker.begin(name)
+        worker.write(name, "nap", "sleep", wait_ms=1_000)
+        worker.suspend(name, "nap")
+    worker.report(prefetch=100)
+    released = shard.worker(slots=0, prefetch=100)
+    released.report()
+    shard.advance(1_000)
+    assert (sorted(worker.receive()), released.receive()) == (ids, [])

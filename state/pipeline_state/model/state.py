@@ -20,7 +20,7 @@ from pipeline_state.store.store import Store
 
 # A larger payload is a record of its own, so that a retry does not write it again.
 INLINE_PAYLOAD_BYTES = 1024
-LONG_BACKLOG = 4_000  # with more ready jobs before it, a new one is not read within the next few steps
+LONG_BACKLOG = 4_000  # with more jobs ready and not offered, a new one is seldom read in the next few steps
 
 _ENTRY: Decoder[Job | Receipt] = Decoder(Job | Receipt)
 _CLAIM = Decoder(Claim)

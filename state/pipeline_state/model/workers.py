@@ -32,6 +32,7 @@ class CrewMember:
     prefetch_bytes: int = 0
     grants: dict[int, Grant] = field(default_factory=dict)  # by first token, oldest first
     tokens: dict[int, Grant] = field(default_factory=dict)
+    flow_tokens: list[int] = field(default_factory=list)  # those that it held for flows at the last dispatch
     to_stop: set[int] = field(default_factory=set)
     lingering: set[int] = field(default_factory=set)
     suspect: int | None = None  # the token of the one suspect that it may hold

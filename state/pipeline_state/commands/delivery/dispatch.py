@@ -91,10 +91,13 @@ class _Taker:
         self._after: dict[str, str] = {}  # by job id: the id of the job that it is offered behind
         self._numbers: dict[str | None, int] = {}  # by job id: its token, for the job behind it to name
         self._has_suspect = worker.suspect is not None
+        self._has_enough = False  # of flows. It draws no more, but still takes those that others cannot run
+        worker.flow_tokens = [number for number in worker.flow_tokens if number in worker.tokens]
 
     def take(self, backlog: Backlog, takers: list["_Taker"], *, to_start_now: bool) -> bool:
         worker = self._worker
-        if not (worker.free_slots if to_start_now else worker.prefetch and worker.prefetch_bytes > 0):
+        has_room = worker.free_slots if to_start_now else worker.prefetch and worker.prefetch_bytes > 0
+        if not has_room or self._has_enough:
             return False
         job = backlog.take(self._partitions, suspects=not self._has_suspect, to_start_now=to_start_now)
         if job is None:
@@ -151,8 +154,8 @@ class _Taker:
         else:
             worker.prefetch -= 1
             worker.prefetch_bytes -= size_bytes
-            if job.id in self._pages and len(worker.tokens) + len(self._pages) >= MOST_FLOWS_AHEAD:
-                worker.prefetch = 0
+            if job.id in self._pages:
+                self._has_enough = len(worker.flow_tokens) + len(self._pages) >= MOST_FLOWS_AHEAD
         # It gets its token in `seal`, so that a worker's tokens are a range.
         self._crew.out[job.id] = (worker, 0)
         self._recorder.spend(size_bytes)
@@ -208,6 +211,7 @@ class _Taker:
                 blame(error, JobSubject(job.queue, job.id))
         if self._pages:
             jobs = [replace(job, journal=self._pages.get(job.job_id)) for job in jobs]
+            worker.flow_tokens += [job.token for job in jobs if job.journal is not None]
         if self._after:
             jobs = [replace(job, after=tokens[job.token].after) for job in jobs]
         offer = Offer(
