@@ -3,12 +3,13 @@
 import pytest
 
 from pipeline_state.commands.delivery.dispatch import MOST_FLOWS_AHEAD
-from pipeline_state.model.state import LONG_BACKLOG
+from pipeline_state.commands.delivery.fast_path import LONG_BACKLOG
+from pipeline_state.commands.flows.members import LARGE_GROUP
 from pipeline_state.records.commands import Enqueue, EnqueueMany
 from pipeline_state.records.jobs import Job
-from pipeline_state.records.journals import Journal, StoredEntry
+from pipeline_state.records.journals import Journal, StoredEnding, StoredEntry
 from tests.rules.driver import DAY, QUEUE
-from tests.rules.flow_driver import FlowWorker, child, signal
+from tests.rules.flow_driver import KIDS, FlowWorker, child, complete_all, signal
 
 
 def kept(shard, *types):
@@ -45,6 +46,14 @@ def test_a_flow_that_may_soon_wake_is_kept(shard):
     worker.write("napper", "nap", "sleep", wait_ms=1_000)
     worker.suspend("napper", "nap")
     assert {journal.job_id for journal in kept(shard, Journal)} == {"parent", "napper"}
+
+
+def test_the_endings_of_a_large_group_are_only_on_disk_and_are_all_read_from_there(shard):
+    worker, ids = FlowWorker(shard), [f"kid-{number}" for number in range(LARGE_GROUP + 1)]
+    worker.wait_for([child(name) for name in ids])
+    complete_all(shard, shard.worker(queue=KIDS, slots=400))
+    assert kept(shard, StoredEnding) == []
+    assert [ending.job_id for ending in worker.resume()["all"].endings] == ids
 
 
 def test_a_bulk_behind_a_long_backlog_is_only_on_disk_and_is_offered_from_there(shard):

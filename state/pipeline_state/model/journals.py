@@ -139,6 +139,13 @@ class Members:
     def ending(self, index: int) -> StoredEnding | None:
         return self._store.get(self._endings + index.to_bytes(4), _ENDING)
 
+    def read_ahead(self, indexes: Iterable[int]) -> None:
+        """Makes it cheaper to ask for these members' endings next."""
+        self._store.read_ahead(self._endings + index.to_bytes(4) for index in indexes)
+
+    def leave_on_disk(self, indexes: Iterable[int]) -> None:
+        self._store.leave_on_disk([self._endings + index.to_bytes(4) for index in indexes])
+
     def put_ending(self, index: int, ending: Ending | None) -> None:
         stored = None if ending is None else StoredEnding(ending, self.parent.generation)
         self._store.put(self._endings + index.to_bytes(4), stored)

@@ -20,7 +20,6 @@ from pipeline_state.store.store import Store
 
 # A larger payload is a record of its own, so that a retry does not write it again.
 INLINE_PAYLOAD_BYTES = 1024
-LONG_BACKLOG = 4_000  # with more jobs ready and not offered, a new one is seldom read in the next few steps
 
 _ENTRY: Decoder[Job | Receipt] = Decoder(Job | Receipt)
 _CLAIM = Decoder(Claim)
@@ -89,10 +88,7 @@ class State:
 
     def add_many(self, jobs: list[Job]) -> None:
         """Does what `save` would for new jobs of one lane, with small payloads and no other index entry."""
-        stored_under, queue = _keys_of(jobs), jobs[0].queue
-        self.store.put_all(zip(stored_under, jobs, strict=True))
-        if self.queues[queue].counts["ready"] - len(self.crews.of(queue).out) > LONG_BACKLOG:
-            self.store.leave_on_disk(stored_under)
+        self.store.put_all(zip(_keys_of(jobs), jobs, strict=True))
         self.store.add_entries(place_of(jobs[0])[0], positions_of(jobs))
 
     def remove_many(self, jobs: list[Job], receipts: list[Receipt]) -> None:

@@ -52,14 +52,15 @@ def entries_of(key: bytes, record: Indexed | None) -> list[Entry]:
         elif record.cohort is not None:
             entries.append((keys.members(record.cohort), position_of(record)))
         at = timer_of(record)
+    elif isinstance(record, _WITH_WORK):
+        entries, at = [(keys.FLOW_WORK, key)] if record.has_work else [], record.until
     elif type(record) is Cohort:
         return [(_group_of(record), record.first + key[-COHORT_ID_BYTES:])]
     elif isinstance(record, Schedule):
         at = None if record.paused else record.next_at
         return [] if at is None else [(keys.NEXT_TICKS, at.to_bytes(8) + key)]
     else:
-        entries = [(keys.FLOW_WORK, key)] if isinstance(record, _WITH_WORK) and record.has_work else []
-        at = None if record is None or isinstance(record, (Job, Cohort)) else record.until
+        entries, at = [], None if record is None or isinstance(record, (Job, Cohort)) else record.until
     if at is not None:
         entries.append((keys.TIMERS, at.to_bytes(8) + key))
     return entries

@@ -131,11 +131,13 @@ def waitlist(account: bytes, lane: int) -> bytes:
 
 
 def journal(queue: str, number: int) -> bytes:
-    return JOURNALS + sized(queue) + number.to_bytes(8)
+    name = queue.encode()  # as in `job`
+    return JOURNALS + len(name).to_bytes(4) + name + number.to_bytes(8)
 
 
 def journal_entry(queue: str, number: int, name: str) -> bytes:
-    return JOURNAL_ENTRIES + sized(queue) + number.to_bytes(8) + name.encode()
+    text = queue.encode()  # as in `job`
+    return JOURNAL_ENTRIES + len(text).to_bytes(4) + text + number.to_bytes(8) + name.encode()
 
 
 def journal_in(key: bytes) -> tuple[str, int, str]:

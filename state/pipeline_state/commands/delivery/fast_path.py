@@ -24,6 +24,8 @@ from pipeline_state.records.texts import MAX_RESULT_BYTES
 from pipeline_state.rules.validity import LATEST_INSTANT
 from pipeline_state.store import keys
 
+LONG_BACKLOG = 4_000  # with more jobs ready and not offered, a new one is seldom read in the next few steps
+
 
 def _all_but(record_type: type[Struct], *names: str) -> Callable[[Any], object]:
     """Makes a function that gives a record's other fields, to compare."""
@@ -77,6 +79,9 @@ def admit_alike(recorder: Recorder, jobs: list[Enqueue], start: int, id_for: Cal
         arrival += 1
         facts[job_id] = replace(model_fact, job_id=job_id, arrival=arrival, payload=payload)
     recorder.record_many(list(facts.values()), [])
+    backlog = state.queues[model.queue].counts["ready"] - len(state.crews.of(model.queue).out)
+    if backlog > LONG_BACKLOG and model.parent is None:  # a group launches only what will soon run
+        state.store.leave_on_disk([prefix + job_id.encode() for job_id in facts])
     return start + len(facts)
 
 

@@ -15,6 +15,7 @@ FIRST_PAGE_BYTES = 128 * 1024  # it shares a record with the flow's payload and 
 PAGE_BYTES = 512 * 1024
 
 _EMPTY = JournalPage()
+_READ_AHEAD = 128
 
 
 def first_page(recorder: Recorder, job: Job) -> tuple[JournalPage, int]:
@@ -64,6 +65,8 @@ def _page(
                 endings.append(one.ending)
                 size_bytes += journals.size_of_ending(one.ending)
                 index += 1
+                if len(endings) % _READ_AHEAD == 0:
+                    members.read_ahead(range(index, min(index + _READ_AHEAD, entry.members)))
             entry = replace(entry, endings=tuple(endings))
             cursor = f"{index}:{entry.name}" if index < entry.members else None
         entries.append(entry)
