@@ -29,6 +29,21 @@ def test_one_slow_job_among_instant_ones_cuts_the_prefetch_at_once():
     assert pace.prefetch(1, 0) == 0
 
 
+def test_a_few_runs_that_waited_for_the_core_do_not_cut_the_prefetch():
+    pace = pace_after(2_000, 0)
+    for _ in range(9):
+        pace.note(0.04, 0, is_behind=False)
+    assert pace.prefetch(10, 0) == MOST_JOBS
+
+
+def test_jobs_that_become_a_little_slower_cut_the_prefetch_within_half_a_second():
+    pace = pace_after(2_000, 0)
+    pace.prefetch(10, 0.5)
+    for _ in range(100):
+        pace.note(0.04, 0.5, is_behind=False)
+    assert pace.prefetch(10, 0.5) == 62
+
+
 def test_a_worker_that_stops_finishing_jobs_stops_fetching_ahead():
     pace = pace_after(100, 0)
     assert [pace.prefetch(1, now) for now in (0.1, 0.6, 1.1)] == [800, 800, 0]

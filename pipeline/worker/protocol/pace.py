@@ -17,6 +17,8 @@ _TRIP_SECONDS = 0.002
 class _Window:
     number: int = 0
     finished: int = 0
+    quick: int = 0  # those that ran for less than `AHEAD_SECONDS`
+    quick_seconds: float = 0
     finished_behind: int = 0  # those that finished while other jobs waited for a slot
     seconds_behind: float = 0
 
@@ -30,6 +32,11 @@ class Pace:
     def note(self, seconds: float, now: float, *, is_behind: bool) -> None:
         """Counts a run that has just finished. `is_behind` says that other jobs wait for a slot."""
         mean, window = self._mean_seconds, self._latest
+        if seconds < AHEAD_SECONDS:
+            # These count by their mean, since the last to end are those that waited for the core.
+            window.quick += 1
+            window.quick_seconds += seconds
+            seconds = window.quick_seconds / window.quick
         self._mean_seconds = seconds if mean is None else mean + (seconds - mean) * _SMOOTHING
         window.finished += 1
         if is_behind and self._behind_since is not None:
