@@ -4,7 +4,7 @@ import pytest
 
 from pipeline_state.commands.delivery.dispatch import MOST_FLOWS_AHEAD
 from pipeline_state.commands.delivery.fast_path import LONG_BACKLOG
-from pipeline_state.commands.flows.members import LARGE_GROUP
+from pipeline_state.model.journals import LARGE_GROUP
 from pipeline_state.records.commands import Enqueue, EnqueueMany
 from pipeline_state.records.jobs import Job
 from pipeline_state.records.journals import Journal, StoredEnding, StoredEntry
@@ -54,6 +54,13 @@ def test_the_endings_of_a_large_group_are_only_on_disk_and_are_all_read_from_the
     complete_all(shard, shard.worker(queue=KIDS, slots=400))
     assert kept(shard, StoredEnding) == []
     assert [ending.job_id for ending in worker.resume()["all"].endings] == ids
+    assert kept(shard, StoredEnding) == []
+
+
+def test_children_are_kept_however_long_their_backlog_is(shard, monkeypatch):
+    monkeypatch.setattr("pipeline_state.commands.delivery.fast_path.LONG_BACKLOG", 10)
+    FlowWorker(shard).wait_for([child(f"kid-{number}") for number in range(100)])
+    assert sum(job.parent is not None for job in kept(shard, Job)) == 100
 
 
 def test_a_bulk_behind_a_long_backlog_is_only_on_disk_and_is_offered_from_there(shard):

@@ -16,6 +16,8 @@ from pipeline_state.store import keys
 
 decode_jobs = Decoder(list[Enqueue]).decode
 
+LARGE_GROUP = 1_000  # its endings stay on disk, or they would push its children out of memory
+
 _JOURNAL = Decoder(Journal)
 _ENTRY = Decoder(StoredEntry)
 _ENDING = Decoder(StoredEnding)
@@ -127,6 +129,7 @@ class Members:
         self._store = state.store
         self._parts = keys.parts(journal.queue, journal.number, stored.entry.name)
         self._endings = keys.endings(journal.queue, journal.number, stored.entry.name)
+        self._is_large = stored.entry.members > LARGE_GROUP
 
     def part(self, first: int) -> bytes:
         if (jobs := self._store.get(self._parts + first.to_bytes(4), _PART)) is None:
@@ -137,18 +140,18 @@ class Members:
         self._store.put(self._parts + first.to_bytes(4), jobs)
 
     def ending(self, index: int) -> StoredEnding | None:
-        return self._store.get(self._endings + index.to_bytes(4), _ENDING)
+        read = self._store.peek if self._is_large else self._store.get
+        return read(self._endings + index.to_bytes(4), _ENDING)
 
     def read_ahead(self, indexes: Iterable[int]) -> None:
         """Makes it cheaper to ask for these members' endings next."""
         self._store.read_ahead(self._endings + index.to_bytes(4) for index in indexes)
 
-    def leave_on_disk(self, indexes: Iterable[int]) -> None:
-        self._store.leave_on_disk([self._endings + index.to_bytes(4) for index in indexes])
-
     def put_ending(self, index: int, ending: Ending | None) -> None:
-        stored = None if ending is None else StoredEnding(ending, self.parent.generation)
-        self._store.put(self._endings + index.to_bytes(4), stored)
+        key = self._endings + index.to_bytes(4)
+        self._store.put(key, None if ending is None else StoredEnding(ending, self.parent.generation))
+        if self._is_large:
+            self._store.leave_on_disk((key,))
 
     def is_settled(self, index: int) -> bool:
         """A failure from before the last retry no longer counts."""

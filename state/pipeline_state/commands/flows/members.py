@@ -19,7 +19,6 @@ from pipeline_state.records.rejections import Rejection
 
 MEMBER_BYTES = FACT_BYTES // 4  # what the work for one member counts for in a step
 CANCELLED_WITH_FLOW = "its flow ended"
-LARGE_GROUP = 1_000  # its endings are read only once all have come, and would push its children out of memory
 
 _FIRST_PAUSE_MS = 250
 _LONGEST_PAUSE_MS = 30_000
@@ -173,8 +172,6 @@ def _settle(recorder: Recorder, journal: Journal, stored: StoredEntry, endings: 
         kept.append(ending if added_bytes + size_bytes <= room_bytes else _without_texts(ending))
         members.put_ending(ending.index, kept[-1])
         added_bytes += size_bytes if kept[-1] is ending else size_of_ending(kept[-1])
-    if entry.members > LARGE_GROUP:
-        members.leave_on_disk(ending.index for ending in kept)
     completed = sum([ending.state == "completed" for ending in kept])
     entry = replace(entry, completed=entry.completed + completed, failed=entry.failed + len(kept) - completed)
     if entry.completed + entry.failed == entry.members:
