@@ -29,19 +29,22 @@ def test_one_slow_job_among_instant_ones_cuts_the_prefetch_at_once():
     assert pace.prefetch(1, 0) == 0
 
 
-def test_a_few_runs_that_waited_for_the_core_do_not_cut_the_prefetch():
+@pytest.mark.parametrize("now", [0, 0.5])
+def test_a_few_runs_that_waited_for_the_core_do_not_cut_the_prefetch(now):
     pace = pace_after(2_000, 0)
+    pace.prefetch(10, now)
     for _ in range(9):
-        pace.note(0.04, 0, is_behind=False)
-    assert pace.prefetch(10, 0) == MOST_JOBS
+        pace.note(0.04, now, is_behind=False)
+    assert pace.prefetch(10, now) == MOST_JOBS
 
 
-def test_jobs_that_become_a_little_slower_cut_the_prefetch_within_half_a_second():
+def test_jobs_that_become_a_little_slower_cut_the_prefetch_within_a_second():
     pace = pace_after(2_000, 0)
-    pace.prefetch(10, 0.5)
-    for _ in range(100):
-        pace.note(0.04, 0.5, is_behind=False)
-    assert pace.prefetch(10, 0.5) == 62
+    for now in (0.5, 1.0):
+        pace.prefetch(10, now)
+        for _ in range(125):
+            pace.note(0.04, now, is_behind=False)
+    assert pace.prefetch(10, 1.0) == 62
 
 
 def test_a_worker_that_stops_finishing_jobs_stops_fetching_ahead():
@@ -67,6 +70,14 @@ def test_a_worker_fetches_no_more_than_half_of_what_it_could_start_in_a_second()
 
 def test_time_in_which_no_job_waited_does_not_count_against_a_worker():
     assert worker_after_a_thousand(offered_at_once=1).prefetch == 8_000
+
+
+@pytest.mark.parametrize(("was_behind", "now"), [(False, 0.4), (True, 3_600)])
+def test_idle_time_between_two_bursts_does_not_count_against_a_worker(was_behind, now):
+    pace = Pace()
+    pace.note(0, 0, is_behind=was_behind)
+    pace.note(0, now, is_behind=True)
+    assert pace.prefetch(1, now) == 16
 
 
 def test_a_stall_stops_counting_within_a_second():

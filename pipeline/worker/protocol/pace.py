@@ -31,15 +31,16 @@ class Pace:
 
     def note(self, seconds: float, now: float, *, is_behind: bool) -> None:
         """Counts a run that has just finished. `is_behind` says that other jobs wait for a slot."""
-        mean, window = self._mean_seconds, self._latest
+        mean, window, earlier = self._mean_seconds, self._latest, self._earlier
         if seconds < AHEAD_SECONDS:
             # These count by their mean, since the last to end are those that waited for the core.
             window.quick += 1
             window.quick_seconds += seconds
-            seconds = window.quick_seconds / window.quick
+            seconds = (window.quick_seconds + earlier.quick_seconds) / (window.quick + earlier.quick)
         self._mean_seconds = seconds if mean is None else mean + (seconds - mean) * _SMOOTHING
         window.finished += 1
-        if is_behind and self._behind_since is not None:
+        # After a longer gap, the jobs that waited then have been handed back.
+        if is_behind and self._behind_since is not None and now - self._behind_since < START_WITHIN_SECONDS:
             window.finished_behind += 1
             window.seconds_behind += now - self._behind_since
         self._behind_since = now if is_behind else None
