@@ -32,7 +32,7 @@ SIZES = [
     ("JobTypeNameTooLong", 256, name("type"), {}),
     *(
         ("KeyTooLong", 256, name(key), {"field": key})
-        for key in ("id", "key", "unique_key", "idempotency_key")
+        for key in ("id", "key", "unique_key", "idempotency_key", "parent_id")
     ),
     (
         "KeyTooLong",

@@ -42,7 +42,7 @@ def admit(state: State, enqueue: Enqueue, job_id: str, policy: QueuePolicy, orig
     if policy.max_queue_depth is not None and queue.depth >= policy.max_queue_depth:
         return reject(enqueue, job_id, queue.name, queue_full(policy), now)
 
-    plain = is_plain(enqueue)
+    plain = enqueue.parent_id is None and is_plain(enqueue)
     ready_at = origin.at if plain else due_at(enqueue, origin.at)
     return Fact(
         "enqueued",

@@ -51,7 +51,7 @@ def check_job(enqueue: Enqueue, policy: QueuePolicy, now: int) -> Rejection | No
     if rejection := _check_key("id", enqueue.id, policy):
         return rejection
     if is_plain(enqueue):
-        return _check_payload(enqueue, policy)
+        return _check_key("parent_id", enqueue.parent_id, policy) or _check_payload(enqueue, policy)
     return (
         _check_keys(enqueue, policy)
         or _check_payload(enqueue, policy)
