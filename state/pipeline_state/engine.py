@@ -318,10 +318,7 @@ class Engine:
         self, jobs: list[Enqueue], source_of: Callable[[int], tuple[Origin, int | None]]
     ) -> Questions:
         """`source_of` gives a job's record, and its place there if that holds a bulk."""
-        if len(jobs) > 1:
-            self._do(
-                FAST_PATH, self.state.read_ahead, jobs[0].queue or "", (job.id for job in jobs if job.id)
-            )
+        self._read_ahead(jobs)
         index = 0
         while index < len(jobs):
             yield from self._carry_out(jobs[index], *source_of(index))
@@ -331,6 +328,11 @@ class Engine:
                     index = admit_alike(self.recorder, jobs, index, lambda at: derived_id(*source_of(at)))
                 except Exception as error:
                     blame(error, FAST_PATH)
+
+    def _read_ahead(self, jobs: list[Enqueue]) -> None:
+        if len(jobs) > 1:
+            ids = (job.id for job in jobs if job.id)
+            self._do(FAST_PATH, self.state.read_ahead, jobs[0].queue or "", ids)
 
     def _take_over(self, handover: Handover, origin: Origin) -> Questions:
         takeover = Takeover(self.recorder, self._intake, handover, origin)
@@ -354,6 +356,7 @@ class Engine:
         except ValueError as error:
             self.refuse(invalid(f"only processors may write links: {error}"), origin)
             return
+        self._read_ahead(jobs)
         place = 0
         while place < len(jobs):
             yield from self._carry_out(Member(link, place, jobs[place]), origin, place)
