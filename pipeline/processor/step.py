@@ -24,6 +24,7 @@ _HASTE, _HASTE_MS = 8, 10_000
 _QUIET_RECORDS, _QUIET_MS = 500, 2_000
 # A small step that nobody waits for stays open so long, or its commit would delay the next job's.
 LINGER_MS, _MOST_LINGERING_FACTS = 50, 100
+MOST_LINGERING_PARTS = 8  # of groups. Each can be large
 
 
 def prove_restore(writer: Writer, replica: Replica) -> Checkpoint:
@@ -150,7 +151,8 @@ class Stepper:
 
     def _may_linger(self, effects: Effects) -> bool:
         is_small = 0 < len(effects.facts) <= _MOST_LINGERING_FACTS
-        return is_small and effects.only_tell_of_runs() and not (self.must_commit or self._router.forwards)
+        is_awaited = self.must_commit or self._router.forwards
+        return is_small and not is_awaited and effects.only_tell_of_runs(MOST_LINGERING_PARTS)
 
     def _needs_commit(self, effects: Effects) -> bool:
         return bool(

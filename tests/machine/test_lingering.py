@@ -1,11 +1,12 @@
 """A step that nobody waits for stays open a little, so that it can share the next job's commit."""
 
 import pytest
+from msgspec import msgpack
 
 from pipeline.processor.machine import ShardMachine
-from pipeline.processor.step import CHECKPOINT_EVERY_MS, LINGER_MS
+from pipeline.processor.step import CHECKPOINT_EVERY_MS, LINGER_MS, MOST_LINGERING_PARTS
 from pipeline.testing.shard import TOPICS, LocalShard
-from pipeline_state.records.commands import Control, Enqueue, Outcome, ReplyTo, Report, Request
+from pipeline_state.records.commands import Control, Enqueue, EntryWrite, Outcome, ReplyTo, Report, Request
 
 
 class LingeringShard(LocalShard):
@@ -20,12 +21,17 @@ class LingeringShard(LocalShard):
         [(_, _, offer)] = self.step(self.report(1)).offers
         self.token = offer.jobs[0].token
 
-    def report(self, number, *outcomes):
-        fields = {"partitions": {"normal": [0]}, "free_slots": 5, "outcomes": list(outcomes)}
+    def report(self, number, *outcomes, **fields):
+        fields |= {"partitions": {"normal": [0]}, "free_slots": 5, "outcomes": list(outcomes)}
         return Report(worker="worker", queue="default", number=number, **fields)
 
     def end_first(self, outcome="completed"):
         return self.advance_once(TOPICS.outcomes, self.report(2, Outcome(self.token, outcome)))
+
+    def write_part(self, number, *, has_more):
+        jobs = msgpack.encode([Enqueue(id=f"child-{number}", type="work", queue="default")])
+        write = EntryWrite(self.token, "all", "group", first=number, jobs=jobs, has_more=has_more)
+        return self.advance_once(TOPICS.outcomes, self.report(2 + number, writes=[write]))[0]
 
     def advance_once(self, topic=None, command=None):
         """Returns the facts that were committed, and the time to sleep."""
@@ -65,6 +71,18 @@ def test_a_question_is_answered_at_once_and_only_after_the_commit():
 @pytest.mark.parametrize(("outcome", "fact"), [("failed", "failed"), ("failed_permanently", "dead")])
 def test_any_other_outcome_is_committed_at_once(outcome, fact):
     assert LingeringShard().end_first(outcome)[0] == [fact]
+
+
+def test_the_parts_of_a_group_are_committed_with_its_last():
+    shard = LingeringShard()
+    assert shard.write_part(0, has_more=True) is None
+    assert shard.write_part(1, has_more=False) == ["entry_changed"] * 2
+
+
+def test_an_open_step_holds_only_a_few_parts():
+    shard = LingeringShard()
+    committed = [shard.write_part(number, has_more=True) for number in range(MOST_LINGERING_PARTS + 1)]
+    assert committed == [None] * MOST_LINGERING_PARTS + [["entry_changed"] * (MOST_LINGERING_PARTS + 1)]
 
 
 def test_a_timer_does_not_wait_for_an_open_step():

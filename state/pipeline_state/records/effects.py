@@ -36,8 +36,11 @@ class Effects:
     notices: list[tuple[int, Notice]] = field(default_factory=list)  # partition
     answers: list[tuple[int, Answer]] = field(default_factory=list)  # partition
 
-    def only_tell_of_runs(self) -> bool:
-        """Whether they are no more than facts of starts and successes, for which nobody waits."""
-        return self == Effects(self.facts) and all(
-            fact.fact in ("started", "completed") for fact in self.facts
+    def only_tell_of_runs(self, most_parts: int) -> bool:
+        """Whether they are only facts that nobody waits for: starts, successes and a group's early parts."""
+        others = [fact for fact in self.facts if fact.fact not in ("started", "completed")]
+        return (
+            self == Effects(self.facts)
+            and len(others) <= most_parts
+            and all(fact.entry is not None and fact.entry.state == "staging" for fact in others)
         )
