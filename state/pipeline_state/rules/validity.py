@@ -6,8 +6,6 @@ from itertools import compress
 from operator import attrgetter, is_not
 from typing import Any
 
-from msgspec.structs import replace
-
 from pipeline_state.policies.backoff import backoff_problem
 from pipeline_state.records.commands import Enqueue
 from pipeline_state.records.policies import LONGEST_MS
@@ -42,23 +40,14 @@ QUALIFIERS = {"hold_key": "key", "unique_while": "unique_key", "on_duplicate": "
 _PLAIN_FIELDS = ("id", "payload", "send_id", "type", "queue", "encoding", "reply_to")
 _OPTIONS = [name for name in Enqueue.__struct_fields__ if name not in _PLAIN_FIELDS]
 _options_of = attrgetter(*_OPTIONS)
-_BARE = Enqueue(type="")
-_NONE_SET = _options_of(_BARE)
+_NONE_SET = _options_of(Enqueue(type=""))
+_options_but_parent_of = attrgetter(*(name for name in _OPTIONS if name != "parent_id"))
+_NONE_BUT_PARENT_SET = _options_but_parent_of(Enqueue(type=""))
 
 
 def is_plain(enqueue: Enqueue) -> bool:
     """Whether it sets no option but its parent, as most do. This one comparison stands for many checks."""
-    return enqueue == replace(
-        _BARE,
-        id=enqueue.id,
-        payload=enqueue.payload,
-        send_id=enqueue.send_id,
-        type=enqueue.type,
-        queue=enqueue.queue,
-        encoding=enqueue.encoding,
-        reply_to=enqueue.reply_to,
-        parent_id=enqueue.parent_id,
-    )
+    return bool(_options_but_parent_of(enqueue) == _NONE_BUT_PARENT_SET)
 
 
 def options_in(enqueue: Enqueue) -> dict[str, Any]:
